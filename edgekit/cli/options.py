@@ -1,0 +1,27 @@
+"""Options that several commands share, as annotations: `sensor: SensorName = DEFAULT_SENSOR`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgekit_runtime.sensors import SENSORS
+
+DEFAULT_SENSOR = "hdl64e"
+
+_LIDAR = typer.Option("--lidar", metavar="PATH", help="A scan (.bin, .pcd.bin, .npy, .ply) or a folder of scans.")
+Lidar = Annotated[Path, _LIDAR]
+OptionalLidar = Annotated[Path | None, _LIDAR]
+Poses = Annotated[
+    Path | None,
+    typer.Option(
+        "--poses", metavar="PATH", help="Sensor-to-world poses: KITTI or TUM text, .npy, an OXTS or Argoverse folder."
+    ),
+]
+SensorName = Annotated[
+    str, typer.Option("--sensor", metavar="NAME", help=f"A sensor profile ({', '.join(SENSORS)}) or a TOML file.")
+]
+Labels = Annotated[
+    Path | None,
+    typer.Option("--labels", metavar="PATH", help="Boxes for the scans: JSON lines, KITTI or Argoverse labels."),
+]
