@@ -1,0 +1,129 @@
+"""What all readers share: listing folders, and reading text, tables and JSON with errors that name the file."""
+
+import contextlib
+import csv
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from edgekit_runtime import EdgekitError
+
+MAX_FILE_BYTES = 512 * 2**20
+_LFS_POINTER = b"version https://git-lfs"
+_STRAY_NAMES = re.compile(r"\.|~\$|readme|licen[cs]e|thumbs\.db$|desktop\.ini$", re.IGNORECASE)
+
+
+def list_files(folder: Path, suffix: str = "") -> list[Path]:
+    """The folder's files in natural order (2 before 10), without those that systems and people leave behind."""
+    files = (path for path in folder.iterdir() if not _STRAY_NAMES.match(path.name) and not path.is_dir())
+    return sorted((path for path in files if path.name.lower().endswith(suffix)), key=_natural_order)
+
+
+def _natural_order(path: Path) -> list[str | int]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", path.name.lower()))]
+
+
+def first_existing(paths: Iterable[Path]) -> Path | None:
+    return next((path for path in paths if path.exists()), None)
+
+
+def check_file(path: Path) -> int:
+    """The size in bytes of a file that is there, is not too large, and is not a stand-in for the real one."""
+    if not path.exists():
+        raise EdgekitError(f"{path}: no such file or folder")
+    size = path.stat().st_size
+    if size > MAX_FILE_BYTES:
+        raise EdgekitError(f"{path}: {size:,} bytes is over the limit of {MAX_FILE_BYTES >> 20} MiB a file")
+    if 0 < size < 1024 and path.read_bytes().startswith(_LFS_POINTER):
+        raise EdgekitError(f"{path}: is a Git LFS pointer, not the data; run 'git lfs pull'")
+    return size
+
+
+@contextlib.contextmanager
+def blame(place: object) -> Iterator[None]:
+    """Reports a missing or malformed value as bad input at `place`."""
+    try:
+        yield
+    except EdgekitError:
+        raise
+    except KeyError as error:
+        raise EdgekitError(f"{place}: {error} is missing") from None
+    except (ValueError, TypeError, ArithmeticError, RecursionError, csv.Error) as error:
+        raise EdgekitError(f"{place}: {error}") from None
+
+
+def read_text(path: Path) -> str:
+    check_file(path)
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise EdgekitError(f"{path}: is not UTF-8 text")
+    return text
+
+
+def read_json(path: Path) -> Any:
+    with blame(f"{path}: not valid JSON"):
+        return json.loads(read_text(path))
+
+
+def read_lines(path: Path) -> Iterator[tuple[str, str]]:
+    """(place for messages, text) of each line that is neither empty nor a comment."""
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        if line.strip(' \t\xa0,;"\x1a') and not line.lstrip().startswith(("#", "//", "%")):
+            yield f"{path}, line {number}", line.strip().lstrip("\ufeff")
+
+
+def read_rows(path: Path) -> Iterator[tuple[str, list[str]]]:
+    """(place for messages, fields) of each row of a table of mostly numbers, below any titles."""
+    titles, in_body = 0, False
+    for place, line in read_lines(path):
+        with blame(place):
+            fields = _split(line.partition("#")[0])
+        in_body = in_body or not _is_title(fields)
+        if in_body:
+            yield place, fields
+        else:
+            titles += 1
+    if titles > 10 and not in_body:
+        raise EdgekitError(f"{path}: has no rows of numbers")
+
+
+def _split(line: str) -> list[str]:
+    words = line.split()
+    # Commas inside words that spaces separate are decimal commas.
+    commas_separate = "," in line and (len(words) == 1 or any("," in (word[0], word[-1]) for word in words))
+    if ";" in line or commas_separate:
+        words = next(csv.reader([line.strip(",; \t")], delimiter=";" if ";" in line else ",", skipinitialspace=True))
+    return [word.strip().strip("\"'") for word in words]
+
+
+def _is_title(fields: list[str]) -> bool:
+    numeric = sum(bool(re.fullmatch(r"[-+\u2212]?([\d.,]+(e[-+]?\d+)?|nan|inf)", f, re.IGNORECASE)) for f in fields)
+    column_numbers = len(fields) > 4 and fields == [str(i) for i in range(len(fields))]  # as pandas writes them
+    return column_numbers or (2 * numeric <= len(fields) and numeric < 4)
+
+
+def number(value: Any) -> float:
+    """A finite number from a table's field or a JSON value."""
+    try:
+        result = float(value.replace(",", ".").replace("\u2212", "-") if isinstance(value, str) else value)
+    except (TypeError, ValueError):
+        result = math.nan
+    if not math.isfinite(result):
+        raise ValueError(f"{value!r:.40} is not a finite number")
+    return result
+
+
+def numbers(values: Any, count: int, name: str) -> list[float]:
+    if not isinstance(values, list) or len(values) != count:
+        raise ValueError(f"{name} must be {count} numbers, not {values!r:.60}")
+    return [number(value) for value in values]
+
+
+def whole_number(value: Any) -> int:
+    result = number(value)
+    if not result.is_integer():
+        raise ValueError(f"{value!r} is not a whole number")
+    return int(result)

@@ -1,0 +1,91 @@
+"""What a scan's labels are, whichever format they came from."""
+
+import math
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from edgekit_runtime import Box, EdgekitError
+
+from .calibration import Camera
+from .timeline import Timeline
+
+CLASSES = ("car", "pedestrian", "cyclist")
+NO_VELOCITY = (math.nan, math.nan)
+
+Rectangle = tuple[float, ...]  # left, top, right, bottom, in pixels
+
+
+@dataclass(frozen=True)
+class FrameLabels:
+    """The truth about one scan, in that scan's frame."""
+
+    boxes: tuple[Box, ...] = ()  # of CLASSES
+    ignored: tuple[Box, ...] = ()  # other objects, under their own names: neither to be found nor background
+    labelled: bool = True  # False: nobody looked at this scan, which is not the same as seeing nothing
+    camera: Camera | None = None  # labels exist only in its view; None: all round
+    dont_care: tuple[Rectangle, ...] = ()  # parts of that view that were left unlabelled
+
+    def covers(self, xyz: np.ndarray) -> np.ndarray:
+        """For (N, 3) positions: whether they lie in the region that was labelled."""
+        if self.camera is None or not self.labelled:
+            return np.full(len(xyz), self.labelled)
+        return self.camera.sees(xyz)
+
+    def ignores(self, xyz: np.ndarray) -> np.ndarray:
+        """For (N, 3) positions: whether they lie over an ignored object or in a DontCare part of the image."""
+        result = np.zeros(len(xyz), bool)
+        for box in self.ignored:
+            result |= in_footprint(box, xyz)
+        if self.camera is not None and self.dont_care:
+            pixels = self.camera.pixels(xyz)
+            for rectangle in self.dont_care:
+                result |= ((pixels >= rectangle[:2]) & (pixels <= rectangle[2:])).all(axis=1)
+        return result
+
+
+@dataclass
+class RawLabels:
+    """One scan's labels as a reader finds them: the data set's class names, and each box's track or None."""
+
+    objects: list[tuple[Box, Hashable]] = field(default_factory=list)
+    camera: Camera | None = None
+    dont_care: list[Rectangle] = field(default_factory=list)
+
+
+def in_footprint(box: Box, xyz: np.ndarray) -> np.ndarray:
+    """Which positions lie within the box, seen from above."""
+    dx, dy = xyz[:, 0] - box.center[0], xyz[:, 1] - box.center[1]
+    cos, sin = math.cos(box.yaw), math.sin(box.yaw)
+    return (np.abs(cos * dx + sin * dy) <= box.size[0] / 2) & (np.abs(cos * dy - sin * dx) <= box.size[1] / 2)
+
+
+def label_box(name: object, center: Sequence[float], size: Sequence[float], yaw: float) -> Box:
+    if not isinstance(name, str) or not name.strip():
+        raise ValueError(f"a box's class must be a name, not {name!r}")
+    if min(size) <= 0:
+        raise ValueError(f"a box's size must be positive, not {list(size)}")
+    (x, y, z), (length, width, height) = map(float, center), size
+    return Box(name.strip(), 1.0, (x, y, z), (length, width, height), math.remainder(yaw, math.tau), NO_VELOCITY)
+
+
+def select_frames(source: Path, frames: Collection[int], timeline: Timeline) -> Sequence[int]:
+    """Each scan's frame in a label file that counts either these scans from 0, or their whole drive."""
+    places, numbers = range(len(timeline.paths)), timeline.numbers
+    last = max(frames, default=-1)
+    if min(frames, default=0) < 0:
+        raise EdgekitError(f"{source}: has a negative frame number")
+    if numbers is None and last in places:
+        return places
+    if numbers is not None:
+        if last >= len(places) or numbers[-1] == places[-1]:
+            return numbers
+        if last == places[-1] or last < numbers[0]:
+            return places
+    scans = f"numbered {numbers[0]} to {numbers[-1]}" if numbers else "without frame numbers"
+    raise EdgekitError(
+        f"{source}: cannot tell which labels belong to the scans: frames up to {last} for {len(places)} scans {scans}; "
+        f"count these scans from 0 to {places[-1]}, or give the whole drive's labels"
+    )

@@ -1,0 +1,120 @@
+"""KITTI's three label formats: object (label_2), tracking (label_02) and raw tracklets."""
+
+import math
+from collections import defaultdict
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError
+
+import numpy as np
+from defusedxml import ElementTree
+
+from edgekit_runtime import EdgekitError
+
+from .calibration import Camera, raw_camera, read_camera
+from .files import blame, check_file, first_existing, number, read_rows, whole_number
+from .frame_labels import RawLabels, label_box, select_frames
+from .scans import scan_name
+from .timeline import Timeline
+
+_OBJECT_FIELDS = 15  # a score may follow
+_TRACKING_FIELDS = 17  # frame and track come first
+
+
+def read_kitti_text(files: list[Path], timeline: Timeline) -> list[RawLabels | None]:
+    """One file a scan (object) or one file a drive (tracking); the rows' length tells which."""
+    first_row = next((fields for file in files for _, fields in read_rows(file)), [])
+    if len(first_row) < _TRACKING_FIELDS:
+        by_name = {_key(file.stem): file for file in files}
+        matched = (by_name.get(_key(scan_name(scan))) for scan in timeline.paths)
+        return [_read_object(file) if file else None for file in matched]
+    drive = timeline.paths[0].absolute().parent.name
+    sequences = [file for file in files if file.stem == drive or len(files) == 1]
+    if not sequences:
+        raise EdgekitError(f"{files[0].parent}: holds the labels of {len(files)} drives; name the file of this one")
+    return _read_tracking(sequences[0], timeline)
+
+
+def _key(name: str) -> str:
+    return name.lower().lstrip("0")
+
+
+def _camera_for(labels: Path) -> Camera:
+    folder = labels.absolute().parent
+    name = labels.stem + ".txt"
+    candidates = [folder.parent / "calib" / name, folder / "calib" / name]
+    calibration = first_existing([*candidates, folder / "calib.txt", folder.parent / "calib.txt"])
+    if calibration is None:
+        raise EdgekitError(
+            f"{labels}: KITTI labels are in the camera's frame and need {candidates[0]}, which is missing"
+        )
+    return read_camera(calibration)
+
+
+def _read_object(path: Path) -> RawLabels:
+    camera = _camera_for(path)
+    labels = RawLabels(camera=camera)
+    for place, fields in read_rows(path):
+        with blame(place):
+            _check_length(fields, _OBJECT_FIELDS)
+            _add_row(labels, camera, fields, track=None)
+    return labels
+
+
+def _read_tracking(path: Path, timeline: Timeline) -> list[RawLabels | None]:
+    camera = _camera_for(path)
+    frames: dict[int, RawLabels] = defaultdict(lambda: RawLabels(camera=camera))
+    for place, fields in read_rows(path):
+        with blame(place):
+            _check_length(fields, _TRACKING_FIELDS)
+            track = whole_number(fields[1])
+            _add_row(frames[whole_number(fields[0])], camera, fields[2:], track if track >= 0 else None)
+    return _for_scans(path, frames, camera, timeline)
+
+
+def _check_length(fields: list[str], wanted: int) -> None:
+    if len(fields) not in (wanted, wanted + 1):
+        raise ValueError(f"{len(fields)} values, but a KITTI label has {wanted}")
+
+
+def _add_row(labels: RawLabels, camera: Camera, fields: list[str], track: int | None) -> None:
+    *rectangle, height, width, length, x, y, z, rotation_y = (number(field) for field in fields[4:_OBJECT_FIELDS])
+    if fields[0].lower() == "dontcare":
+        labels.dont_care.append(tuple(rectangle))
+        return
+    bottom = np.linalg.solve(camera.from_lidar, [x, y, z, 1.0])
+    center = (bottom[0], bottom[1], bottom[2] + height / 2)
+    labels.objects.append((label_box(fields[0], center, (length, width, height), -rotation_y - math.pi / 2), track))
+
+
+def read_tracklets(path: Path, timeline: Timeline) -> list[RawLabels | None]:
+    check_file(path)
+    try:
+        root = ElementTree.parse(path).getroot()
+    except (ParseError, ValueError, LookupError) as error:
+        raise EdgekitError(f"{path}: not valid XML: {error}") from None
+    camera = raw_camera(path)
+    frames: dict[int, RawLabels] = defaultdict(lambda: RawLabels(camera=camera))
+    for track, item in enumerate(root.iterfind(".//item[poses]")):
+        with blame(f"{path}, tracklet {track}"):
+            size = [number(_text(item, tag)) for tag in "lwh"]
+            for frame, pose in enumerate(item.iterfind("poses/item"), whole_number(_text(item, "first_frame"))):
+                x, y, bottom, yaw = (number(_text(pose, tag)) for tag in ("tx", "ty", "tz", "rz"))
+                box = label_box(_text(item, "objectType"), (x, y, bottom + size[2] / 2), size, yaw)
+                frames[frame].objects.append((box, track))
+    return _for_scans(path, frames, camera, timeline)
+
+
+def _text(element: Element, tag: str) -> str:
+    text = element.findtext(tag)
+    if text is None:
+        raise KeyError(tag)
+    return text
+
+
+def _for_scans(path: Path, frames: dict[int, RawLabels], camera: Camera, timeline: Timeline) -> list[RawLabels | None]:
+    """These formats have no row for an empty frame, so every frame up to the last one named counts as labelled."""
+    if not frames:
+        raise EdgekitError(f"{path}: holds no labels")
+    last = max(frames)
+    wanted = select_frames(path, frames, timeline)
+    return [frames.get(frame, RawLabels(camera=camera)) if frame <= last else None for frame in wanted]

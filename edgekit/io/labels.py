@@ -1,0 +1,83 @@
+"""Labels for a recording: finds the format, maps the classes and derives velocities."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Hashable
+from pathlib import Path
+
+import numpy as np
+
+from edgekit_runtime import Box, EdgekitError
+
+from .files import check_file, first_existing, list_files
+from .frame_labels import CLASSES, FrameLabels, RawLabels
+from .json_labels import read_argoverse, read_json_lines
+from .kitti_labels import read_kitti_text, read_tracklets
+from .recording import Recording
+from .timeline import Timeline, stamp_us
+
+_USUAL_NAMES = ("labels.jsonl", "label_2", "label_02", "tracklet_labels.xml", "per_sweep_annotations_amodal")
+_SYNONYMS = {"vehicle": "car", "bicyclist": "cyclist"}
+_BACKGROUND = {"on_road_obstacle"}  # cones and signs: a detection there is a real mistake
+_MAX_TRACK_GAP_US = 600_000
+
+
+def read_labels(path: str | os.PathLike[str], recording: Recording) -> list[FrameLabels]:
+    """One entry for each scan of the recording."""
+    frames = _read_any(Path(path), recording.timeline)
+    if all(frame is None for frame in frames):
+        raise EdgekitError(f"{path}: has no labels for any of the scans, such as {recording.timeline.paths[0].name}")
+    if recording.poses is not None:
+        _derive_velocities(frames, recording.poses, recording.timeline.times_us)
+    return [FrameLabels(labelled=False) if frame is None else _sort_by_class(frame) for frame in frames]
+
+
+def _read_any(path: Path, timeline: Timeline) -> list[RawLabels | None]:
+    if path.is_dir():
+        path = first_existing(path / name for name in _USUAL_NAMES) or path
+    if path.is_dir():
+        if files := [file for file in list_files(path, ".json") if stamp_us(file.stem)]:
+            return read_argoverse(files, timeline)
+        if files := [file for file in list_files(path, ".txt") if any(map(str.isdigit, file.stem))]:
+            return read_kitti_text(files, timeline)
+        raise EdgekitError(f"{path}: no labels in this folder (looked for KITTI .txt and Argoverse .json files)")
+    check_file(path)
+    match path.suffix.lower():
+        case ".json" if stamp_us(path.stem):
+            return read_argoverse([path], timeline)
+        case ".jsonl" | ".ndjson" | ".json":
+            return read_json_lines(path, timeline)
+        case ".xml":
+            return read_tracklets(path, timeline)
+        case ".txt" | ".csv" | ".tsv":
+            return read_kitti_text([path], timeline)
+    raise EdgekitError(f"{path}: is not in a label format that edgekit reads (.jsonl, KITTI .txt or .xml, Argoverse)")
+
+
+def _sort_by_class(raw: RawLabels) -> FrameLabels:
+    boxes: list[Box] = []
+    ignored: list[Box] = []
+    for box, _ in raw.objects:
+        name = _SYNONYMS.get(box.label.lower(), box.label.lower())
+        if name not in _BACKGROUND:
+            (boxes if name in CLASSES else ignored).append(dataclasses.replace(box, label=name))
+    return FrameLabels(tuple(boxes), tuple(ignored), camera=raw.camera, dont_care=tuple(raw.dont_care))
+
+
+def _derive_velocities(frames: list[RawLabels | None], poses: np.ndarray, times_us: list[int]) -> None:
+    """From a track's positions in the world one sighting before and after, along the axes of each scan."""
+    tracks: dict[Hashable, list[tuple[int, RawLabels, int, np.ndarray]]] = {}
+    for frame, raw in enumerate(frames):
+        for slot, (box, track) in enumerate(raw.objects if raw else ()):
+            if raw and track is not None:
+                tracks.setdefault(track, []).append((frame, raw, slot, poses[frame, :3] @ (*box.center, 1.0)))
+    for track, sightings in tracks.items():
+        for index, (frame, raw, slot, _) in enumerate(sightings):
+            neighbours = [(times_us[other], world) for other, *_, world in sightings[max(index - 1, 0) : index + 2]]
+            near = [(t_us, world) for t_us, world in neighbours if abs(t_us - times_us[frame]) <= _MAX_TRACK_GAP_US]
+            (start_us, start), (end_us, end) = near[0], near[-1]
+            box = raw.objects[slot][0]
+            if end_us > start_us and math.isnan(box.velocity[0]):
+                vx, vy, _ = poses[frame, :3, :3].T @ (end - start) * 1e6 / (end_us - start_us)
+                raw.objects[slot] = dataclasses.replace(box, velocity=(float(vx), float(vy))), track
