@@ -14,6 +14,9 @@ from edgekit_runtime import EdgekitError
 MAX_FILE_BYTES = 512 * 2**20
 _LFS_POINTER = b"version https://git-lfs"
 _STRAY_NAMES = re.compile(r"\.|~\$|readme|licen[cs]e|thumbs\.db$|desktop\.ini$", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+\u2212]?([\d.]+(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
+# A spreadsheet's error values are no comments: dropping their row would shift all later poses.
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]|#+[,;\t])|^//|^%")
 
 
 def list_files(folder: Path, suffix: str = "") -> list[Path]:
@@ -71,7 +74,7 @@ def read_json(path: Path) -> Any:
 def read_lines(path: Path) -> Iterator[tuple[str, str]]:
     """(place for messages, text) of each line that is neither empty nor a comment."""
     for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if line.strip(' \t\xa0,;"\x1a') and not line.lstrip().startswith(("#", "//", "%")):
+        if line.strip(' \t\xa0,;"\x1a') and not _COMMENT.match(line.lstrip()):
             yield f"{path}, line {number}", line.strip().lstrip("\ufeff")
 
 
@@ -80,7 +83,7 @@ def read_rows(path: Path) -> Iterator[tuple[str, list[str]]]:
     titles, in_body = 0, False
     for place, line in read_lines(path):
         with blame(place):
-            fields = _split(line.partition("#")[0])
+            fields = _split(_COMMENT.split(line)[0])
         in_body = in_body or not _is_title(fields)
         if in_body:
             yield place, fields
@@ -100,9 +103,10 @@ def _split(line: str) -> list[str]:
 
 
 def _is_title(fields: list[str]) -> bool:
-    numeric = sum(bool(re.fullmatch(r"[-+\u2212]?([\d.,]+(e[-+]?\d+)?|nan|inf)", f, re.IGNORECASE)) for f in fields)
+    words = re.split(r"[\s,]+", " ".join(fields).strip())
+    numeric = sum(bool(_NUMBER.fullmatch(word)) for word in words)
     column_numbers = len(fields) > 4 and fields == [str(i) for i in range(len(fields))]  # as pandas writes them
-    return column_numbers or (2 * numeric <= len(fields) and numeric < 4)
+    return column_numbers or (2 * numeric <= len(words) and numeric < 6)
 
 
 def number(value: Any) -> float:

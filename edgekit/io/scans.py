@@ -1,5 +1,6 @@
 """Scan files. A new format is one entry in FORMATS."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +15,7 @@ from .files import blame, check_file, list_files
 _SCAN_FOLDERS = ("velodyne", "velodyne_points/data", "scans", "lidar", "data")
 _INTENSITY_FIELDS = ("intensity", "scalar_intensity", "reflectance", "reflectivity", "remission", "i")
 _MAX_ARRAY_COLUMNS = 16
+_POSE_ARRAY = re.compile(r"(poses|trajectory).*\.npy$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -109,22 +111,36 @@ def read_scan(path: Path) -> np.ndarray:
         return np.stack([np.asarray(array[fields[name]], np.float32) for name in wanted], axis=1)
 
 
+def write_scan(folder: Path, name: str, points: np.ndarray) -> None:
+    """As KITTI .bin, or as .npy where there is no intensity to fill its fourth column."""
+    if points.shape[1] == 4:
+        points.astype("<f4").tofile(folder / f"{name}.bin")
+    else:
+        np.save(folder / f"{name}.npy", points)
+
+
 def find_scans(path: Path) -> list[Path]:
     """The scan at `path`, or those in that folder or in its data set's usual subfolder, in natural order."""
     if not path.is_dir():
         check_file(path)
         return [path]
+    own = _list_scans(path)
+    # One file beside a folder of scans is rather the drive's map than its only scan.
+    below = (_list_scans(path / name) for name in _SCAN_FOLDERS if len(own) < 2 and (path / name).is_dir())
+    scans = next(filter(None, below), own)
+    if not scans:
+        raise EdgekitError(f"{path}: no scans in this folder (looked for {_KNOWN})")
+    examples = {_format_of(scan).suffix: scan.name for scan in scans}
+    if len(examples) > 1:
+        names = ", ".join(examples.values())
+        raise EdgekitError(f"{scans[0].parent}: holds scans of several formats ({names}); keep one")
+    return scans
+
+
+def _list_scans(folder: Path) -> list[Path]:
     suffixes = tuple(entry.suffix for entry in FORMATS)
-    # Subfolders come first: a drive's own folder may hold a map or poses in a scan format.
-    for folder in (*(path / name for name in _SCAN_FOLDERS), path):
-        files = list_files(folder) if folder.is_dir() else []
-        scans = [file for file in files if file.name.lower().endswith(suffixes) and file.name.lower() != "poses.npy"]
-        examples = {_format_of(scan).suffix: scan.name for scan in scans}
-        if len(examples) > 1:
-            raise EdgekitError(f"{folder}: holds scans of several formats ({', '.join(examples.values())}); keep one")
-        if scans:
-            return scans
-    raise EdgekitError(f"{path}: no scans in this folder (looked for {_KNOWN})")
+    files = (file for file in list_files(folder) if file.name.lower().endswith(suffixes))
+    return [file for file in files if not _POSE_ARRAY.search(file.name)]
 
 
 def drive_folders(scan: Path) -> list[Path]:

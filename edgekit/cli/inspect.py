@@ -1,0 +1,50 @@
+"""edgekit inspect"""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from edgekit.io import open_recording
+from edgekit.io.files import read_json
+from edgekit_runtime import EdgekitError
+
+
+def inspect(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A scan, a folder of scans, or a bundle.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Show what a recording or a bundle holds."""
+    manifest = path if path.name == "manifest.json" else path / "manifest.json"
+    facts = read_json(manifest) if manifest.is_file() else _describe_scans(path)
+    if not isinstance(facts, dict):
+        raise EdgekitError(f"{manifest}: is not a bundle's manifest")
+    if as_json:
+        print(json.dumps(facts, indent=2))
+    else:
+        _print_facts(facts)
+
+
+def _describe_scans(path: Path) -> dict[str, Any]:
+    recording = open_recording(path)
+    counts, timeline = recording.point_counts(), recording.timeline
+    facts = {
+        "frames": len(recording),
+        "points": sum(counts),
+        "points_per_frame": {"min": min(counts), "max": max(counts)},
+        "first_scan": timeline.paths[0].name,
+        "last_scan": timeline.paths[-1].name,
+    }
+    if timeline.has_clock:
+        facts |= {"t_first_us": timeline.times_us[0], "t_last_us": timeline.times_us[-1]}
+    return facts
+
+
+def _print_facts(facts: dict[str, Any], indent: str = "") -> None:
+    for key, value in facts.items():
+        if isinstance(value, dict) and value:
+            print(f"{indent}{key}:")
+            _print_facts(value, indent + "  ")
+        else:
+            print(f"{indent}{key}: {value if isinstance(value, str) else json.dumps(value)}")
