@@ -16,7 +16,7 @@ _LFS_POINTER = b"version https://git-lfs"
 _STRAY_NAMES = re.compile(r"\.|~\$|readme|licen[cs]e|thumbs\.db$|desktop\.ini$", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+\u2212]?([\d.]+(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 # A spreadsheet's error values are no comments: dropping their row would shift all later poses.
-_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]|#+[,;\t])|^//|^%")
+_COMMENT = re.compile(r"(?<!#)#(?!N/A|[A-Z/0]+[!?]|#+[,;\t])|^//|^%")
 
 
 def list_files(folder: Path, suffix: str = "") -> list[Path]:
