@@ -5,26 +5,22 @@ import math
 from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import numpy as np
 import typer
 
-import edgekit
 from edgekit.io import Recording, Scan, open_recording
 from edgekit.io.scans import scan_name, write_scan
 from edgekit_runtime import EdgekitError
 from edgekit_runtime.atomic import replace_folder
+from edgekit_runtime.eventifier import Eventifier, PointEvents
 
 from .options import DEFAULT_SENSOR, Lidar, Poses, SensorName
-
-if TYPE_CHECKING:
-    from edgekit_runtime.eventifier import Events
 
 DEFAULT_THRESHOLD_M = 0.069
 SUMMARY = "eventify.json"
 _CANDIDATES_M = np.geomspace(1e-6, 1e3, 20_000)  # 0.1% apart
-_UNREACHABLE_M = 1e9
 
 
 class Model(StrEnum):
@@ -82,9 +78,11 @@ def _check_options(threshold_m: float | None, threshold_per_m: float, reduction:
             raise EdgekitError(f"{name} must be a number of 0 or more, not {value:g}")
 
 
-def _push_all(recording: Recording, model: Model, threshold_m: float, per_m: float) -> Iterator[tuple[Scan, "Events"]]:
+def _push_all(
+    recording: Recording, model: Model, threshold_m: float, per_m: float
+) -> Iterator[tuple[Scan, PointEvents]]:
     sensor = recording.sensor
-    eventifier = edgekit.Eventifier(
+    eventifier = Eventifier(
         beams=sensor.beams,
         columns=sensor.columns,
         vfov_deg=sensor.vfov_deg,
@@ -101,11 +99,11 @@ def find_threshold_m(recording: Recording, model: Model, per_m: float, reduction
     """Deviations do not depend on the threshold, so one pass that fills a histogram tries every candidate."""
     points = unpredicted = 0
     histogram = np.zeros(len(_CANDIDATES_M) + 1, np.int64)
-    for scan, events in _push_all(recording, model, _UNREACHABLE_M, 0.0):
+    for scan, events in _push_all(recording, model, DEFAULT_THRESHOLD_M, 0.0):
         if scan.frame == 0:
             continue
         points += len(scan.points)
-        unpredicted += len(events.indices)  # these have no reference, and pass any threshold
+        unpredicted += events.unreferenced  # these pass any threshold
         judged = events.deviation != 0
         range_m = np.linalg.norm(scan.points[judged, :3] - recording.sensor.origin_m, axis=1)
         excess_m = np.sort(np.abs(events.deviation[judged]) - per_m * range_m)
