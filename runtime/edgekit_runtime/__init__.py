@@ -2,6 +2,7 @@
 
 from .boxes import Box
 from .errors import EdgekitError
+from .eventifier import Eventifier, PointEvents
 from .sensors import Sensor, load_sensor
 
-__all__ = ["Box", "EdgekitError", "Sensor", "load_sensor"]
+__all__ = ["Box", "EdgekitError", "Eventifier", "PointEvents", "Sensor", "load_sensor"]

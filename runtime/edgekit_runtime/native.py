@@ -1,0 +1,100 @@
+"""The cffi view of the C headers, and conversions from NumPy."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import mmap
+from pathlib import Path
+from typing import Any, Sequence
+
+import cffi
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .boxes import Box
+from .errors import EdgekitError
+from .sensors import Sensor
+
+MAX_SCAN_POINTS = 2**31 - 1
+
+ffi: Any = cffi.FFI()
+for _header in ("include/edgekit.h", "src/stages.h"):
+    _text = (Path(__file__).parent / _header).read_text(encoding="utf-8")
+    ffi.cdef(_text.split("/* declarations */")[1].split("/* end of declarations */")[0])
+
+
+@functools.lru_cache(maxsize=None)
+def host_library(cpu: str = "native") -> Any:
+    from .zig import host_core
+
+    return ffi.dlopen(str(host_core(cpu)))
+
+
+def check(library: Any, status: int) -> None:
+    if status:
+        raise EdgekitError(ffi.string(library.edgekit_status_text(status)).decode())
+
+
+def new_struct(name: str, **fields: Any) -> Any:
+    """A public struct with its size filled in."""
+    return ffi.new(f"{name} *", {"struct_size": ffi.sizeof(name), **fields})
+
+
+def new_arena(size_bytes: int) -> Any:
+    """Page-aligned memory that costs nothing until it is touched."""
+    return ffi.from_buffer(mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE))
+
+
+def pointer(c_type: str, array: NDArray[Any]) -> Any:
+    """The array's first element. The caller keeps the array alive."""
+    return ffi.cast(f"{c_type} *", array.__array_interface__["data"][0])
+
+
+def sensor_struct(sensor: Sensor) -> Any:
+    fields = dataclasses.asdict(sensor)
+    del fields["rate_hz"]
+    if sensor.height_m is None:
+        fields["height_m"] = math.nan
+    return new_struct("edgekit_sensor", **fields)
+
+
+class ScanView:
+    """An edgekit_scan over NumPy arrays, which it keeps alive. Rows of float32 are not copied, whatever their stride."""
+
+    def __init__(self, points: ArrayLike, pose: ArrayLike | None, t_us: int = 0) -> None:
+        rows = np.asarray(points)
+        if rows.shape == (0,):
+            rows = rows.reshape(0, 3)
+        if rows.ndim != 2 or rows.shape[1] < 3 or rows.dtype.kind not in "fiu":
+            raise EdgekitError(f"points must be numbers of shape (N, 3 or more), not {rows.dtype} {rows.shape}")
+        if len(rows) > MAX_SCAN_POINTS:
+            raise EdgekitError(f"a scan has at most {MAX_SCAN_POINTS:,} points, not {len(rows):,}")
+        if rows.dtype != np.float32 or rows.strides[1] != 4 or rows.strides[0] < 12:
+            with np.errstate(over="ignore"):  # the core screens what becomes infinite
+                rows = np.array(rows[:, :4], dtype=np.float32, order="C")
+        self.points = rows
+        self.pose = None if pose is None else np.ascontiguousarray(pose, dtype=np.float64)
+        if self.pose is not None and self.pose.shape != (4, 4):
+            raise EdgekitError(f"a pose must have shape (4, 4), not {self.pose.shape}")
+        xyz = pointer("float", rows)
+        self.struct = new_struct(
+            "edgekit_scan",
+            count=len(rows),
+            xyz=xyz,
+            intensity=xyz + 3 if rows.shape[1] > 3 else ffi.NULL,
+            stride_bytes=rows.strides[0],
+            pose=ffi.NULL if self.pose is None else pointer("double", self.pose),
+            t_us=int(t_us),
+        )
+
+
+def read_boxes(data: Any, classes: Sequence[str]) -> list[Box]:
+    """Boxes from the bytes of an array of edgekit_box."""
+    words = np.frombuffer(data, np.float32).reshape(-1, ffi.sizeof("edgekit_box") // 4)
+    labels = words[:, 0].view(np.int32).tolist()
+    return [
+        Box(classes[label], row[1], (row[2], row[3], row[4]), (row[5], row[6], row[7]), row[8], (row[9], row[10]))
+        for label, row in zip(labels, words.tolist())
+    ]

@@ -1,0 +1,83 @@
+"""Builds the C core with the Zig compiler, cached by source and flags. A board that only runs bundles needs neither."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import os
+import platform
+import re
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Callable, Sequence
+
+from .errors import EdgekitError
+
+PACKAGE = Path(__file__).parent
+SOURCES = PACKAGE / "src"
+INCLUDE = PACKAGE / "include"
+# Fused multiply-adds would round differently from board to board, and move points between cells.
+C_FLAGS = ("-std=c11", "-O2", "-g0", "-fPIC", "-ffp-contract=off", "-fno-math-errno", "-fno-sanitize=undefined")
+INCLUDES = (f"-I{INCLUDE}", f"-I{SOURCES}")
+# These run before the processor has been checked.
+BASELINE_FILES = ("cpu.c", "pipeline.c", "status.c")
+
+
+def zig(*arguments: str | os.PathLike[str], folder: Path | None = None) -> None:
+    spec = importlib.util.find_spec("ziglang")
+    if spec is None or spec.origin is None:
+        raise EdgekitError("building the C core needs the Zig compiler: pip install ziglang")
+    command = [str(Path(spec.origin).with_name("zig")), *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=folder, check=False)
+    if result.returncode:
+        raise EdgekitError(f"the C compiler failed:\n{result.stderr[-4000:]}")
+
+
+def cached(name: str, key: Sequence[str], build: Callable[[Path], None]) -> Path:
+    """A folder that `build` has filled, made once for each key and each state of the C sources."""
+    digest = hashlib.sha256(repr([*key, *C_FLAGS]).encode())
+    for path in sorted([*SOURCES.glob("*.[ch]"), *INCLUDE.glob("*.h")]):
+        digest.update(path.read_bytes())
+    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "edgekit"
+    folder = root / f"{name}-{digest.hexdigest()[:20]}"
+    if not folder.is_dir():
+        root.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=root) as temporary:
+            fresh = Path(temporary) / "build"
+            fresh.mkdir()
+            build(fresh)
+            try:
+                fresh.rename(folder)
+            except OSError:
+                if not folder.is_dir():  # otherwise another process finished first
+                    raise
+    return folder
+
+
+def compile_core(folder: Path, flags: Sequence[str], cpu: str) -> list[Path]:
+    """Compiles each file of the core into `folder`."""
+
+    def compile_one(source: Path) -> Path:
+        output = folder / f"{source.stem}.o"
+        chosen = "baseline" if source.name in BASELINE_FILES else cpu
+        zig("cc", *C_FLAGS, *INCLUDES, *flags, f"-mcpu={chosen}", "-c", source, "-o", output)
+        return output
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(compile_one, sorted(SOURCES.glob("*.c"))))
+
+
+def host_cpu_features() -> frozenset[str]:
+    found = re.search(r"^(?:flags|Features)\s*:(.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return frozenset(found.group(1).split() if found else ())
+
+
+def host_core(cpu: str = "native") -> Path:
+    """The core alone as a shared library for this machine, with its stages exported for training and tests."""
+
+    def build(folder: Path) -> None:
+        zig("cc", "-shared", *compile_core(folder, (), cpu), "-o", folder / "core.so", "-lm", "-pthread")
+
+    return cached("host", [platform.machine(), cpu, *sorted(host_cpu_features())], build) / "core.so"

@@ -1,0 +1,204 @@
+/* The edgekit runtime. Units are metres, radians and microseconds unless a name says otherwise.
+ *
+ * - No call aborts, and none allocates or opens a file, except that edgekit_create starts the worker threads.
+ * - There are no mutable globals. One thread at a time may use a handle; different handles are independent.
+ * - An arena belongs to the caller. It must be EDGEKIT_ALIGNMENT-aligned, need not be cleared, and must outlive
+ *   its handle.
+ * - Set struct_size to sizeof the struct. Later versions only append fields, and zero keeps the old behaviour. */
+#ifndef EDGEKIT_H
+#define EDGEKIT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+/* declarations */
+
+enum { EDGEKIT_API_VERSION = 1, EDGEKIT_ALIGNMENT = 64, EDGEKIT_MAX_THREADS = 64, EDGEKIT_MAX_STEPS = 32 };
+
+typedef enum {
+    EDGEKIT_OK = 0,
+    EDGEKIT_NULL_POINTER = 1,
+    EDGEKIT_BAD_ARGUMENT = 2,    /* a size, stride or setting is out of range */
+    EDGEKIT_BAD_STRUCT_SIZE = 3, /* struct_size is not one that this version knows */
+    EDGEKIT_BAD_POSE = 4,        /* not finite, or not rigid within 1e-3 */
+    EDGEKIT_OVER_CAPACITY = 5,   /* more rows than the handle was made for */
+    EDGEKIT_BAD_INDEX = 6,       /* a scatter index lies outside its grid */
+    EDGEKIT_ARENA_TOO_SMALL = 10,
+    EDGEKIT_ARENA_MISALIGNED = 11,
+    EDGEKIT_WRONG_CPU = 20,    /* this processor lacks an instruction set that the bundle uses */
+    EDGEKIT_WRONG_BUNDLE = 21, /* the call is for another kind of bundle or another API version */
+    EDGEKIT_NO_THREADS = 22,   /* the system refused a worker thread */
+    EDGEKIT_NOT_FINITE = 30    /* the network gave NaN or infinity */
+} edgekit_status;
+
+/* A static sentence. */
+const char *edgekit_status_text(edgekit_status status);
+
+/* ---- Input ---- */
+
+/* Lengths and angles are in the frame of the scans. */
+typedef struct {
+    uint32_t struct_size;
+    int32_t beams, columns;
+    float vfov_deg[2];      /* lowest and highest beam */
+    float intensity_max;    /* the reading that means full scale */
+    float height_m;         /* of the scan's origin over the ground; NaN measures it in each scan */
+    float mount_rpy_deg[3]; /* turns scan axes into x forward, y left, z up */
+    float origin_m[3];      /* where the beams start */
+    float ego_box_m[4];     /* x min, y min, x max, y max: returns inside are the vehicle's own */
+} edgekit_sensor;
+
+/* The pointers are read during the call only. */
+typedef struct {
+    uint32_t struct_size;
+    int32_t count;
+    const void *xyz;       /* three floats a point; may be null if count is 0 */
+    const void *intensity; /* one float a point, or null */
+    size_t stride_bytes;   /* from point to point, for both; at least 12 */
+    const double *pose;    /* row-major 4x4, scan to world; null treats the scan as standing alone */
+    int64_t t_us;
+} edgekit_scan;
+
+/* ---- Eventifier: keeps the points that the previous scan does not predict ---- */
+
+typedef enum { EDGEKIT_MODEL_POINT = 0, EDGEKIT_MODEL_LINE = 1, EDGEKIT_MODEL_PLANE = 2 } edgekit_surface_model;
+
+/* A point is an event from threshold_m + threshold_per_m * (the smaller of its own and its foot point's range). */
+typedef struct {
+    uint32_t struct_size;
+    edgekit_surface_model model;
+    float threshold_m, threshold_per_m;
+    int32_t max_points;
+} edgekit_eventifier_settings;
+
+/* The caller supplies the three arrays, each with room for the scan's points. */
+typedef struct {
+    uint32_t struct_size;
+    uint8_t *mask;    /* 1 for an event, in input order */
+    float *deviation; /* negative if nearer than predicted; 0 for invalid and unreferenced points */
+    int32_t *indices; /* the rows of the events */
+    int32_t count;    /* events, the unreferenced ones included */
+    int32_t invalid;  /* points that are not finite, at the origin or beyond 1,000 km */
+    int32_t unreferenced;
+} edgekit_point_events;
+
+typedef struct edgekit_eventifier edgekit_eventifier;
+
+edgekit_status edgekit_eventifier_bytes(const edgekit_sensor *sensor, const edgekit_eventifier_settings *settings,
+                                        size_t *bytes);
+edgekit_status edgekit_eventifier_create(const edgekit_sensor *sensor, const edgekit_eventifier_settings *settings,
+                                         void *arena, size_t bytes, edgekit_eventifier **eventifier);
+/* A refused scan leaves the reference as it was. */
+edgekit_status edgekit_eventifier_push(edgekit_eventifier *eventifier, const edgekit_scan *scan,
+                                       edgekit_point_events *events);
+edgekit_status edgekit_eventifier_reset(edgekit_eventifier *eventifier);
+
+/* ---- Bundles ---- */
+
+/* The constant descriptor that a bundle's generated code exports. */
+typedef struct edgekit_bundle edgekit_bundle;
+extern const edgekit_bundle edgekit_this_bundle;
+
+typedef enum { EDGEKIT_STEP_NAMES = 0, EDGEKIT_CLASS_NAMES = 1, EDGEKIT_KERNEL_NAMES = 2 } edgekit_name_list;
+
+/* A static string, or null past the end of the list. */
+const char *edgekit_name(const edgekit_bundle *bundle, edgekit_name_list list, int32_t index);
+/* The first instruction set that the bundle needs and this processor lacks, or null. Safe on any processor. */
+const char *edgekit_missing_cpu_feature(const edgekit_bundle *bundle);
+
+/* Called on the thread that runs the frame. kernel is -1 for the step as a whole. */
+typedef void (*edgekit_hook)(void *user, int32_t step, int32_t kernel);
+
+/* Copied by edgekit_create. All zero but for struct_size is one thread, the system's clock and no hooks. */
+typedef struct {
+    uint32_t struct_size;
+    int32_t threads;              /* the caller's included; results do not depend on it */
+    const edgekit_sensor *sensor; /* needed by LiDAR bundles */
+    int32_t realtime;             /* non-zero marks frames that overrun the budget as late */
+    int64_t (*clock_ns)(void *user);
+    edgekit_hook on_begin, on_end;
+    void *user;
+} edgekit_config;
+
+typedef struct edgekit_pipeline edgekit_pipeline;
+
+edgekit_status edgekit_arena_bytes(const edgekit_bundle *bundle, const edgekit_config *config, size_t *bytes);
+edgekit_status edgekit_create(const edgekit_bundle *bundle, const edgekit_config *config, void *arena, size_t bytes,
+                              edgekit_pipeline **pipeline);
+/* Stops the workers; the arena is then free. Null is allowed. */
+void edgekit_destroy(edgekit_pipeline *pipeline);
+
+/* ---- LiDAR frames ---- */
+
+/* In the frame of the scan. An array element: its layout never changes. */
+typedef struct {
+    int32_t label; /* index into EDGEKIT_CLASS_NAMES */
+    float score;
+    float center[3];
+    float size[3]; /* length, width, height */
+    float yaw;
+    float velocity[2]; /* m/s over the ground */
+} edgekit_box;
+
+typedef enum {
+    EDGEKIT_FRAME_ON_TIME = 0,
+    EDGEKIT_FRAME_DEGRADED = 1, /* points were dropped for lack of capacity */
+    EDGEKIT_FRAME_LATE = 2,
+    EDGEKIT_FRAME_DROPPED = 3,     /* for callers that skip a stale scan */
+    EDGEKIT_FRAME_EMPTY_INPUT = 4, /* the scan has no usable point in range, which is not "nothing detected" */
+    EDGEKIT_FRAME_ERROR = 5
+} edgekit_frame_status;
+
+typedef struct {
+    uint32_t struct_size;
+    edgekit_frame_status status;
+    const edgekit_box *boxes; /* owned by the pipeline, until its next push */
+    int32_t box_count;
+    int32_t points_invalid;       /* of the scan: not finite, at the origin or on the vehicle */
+    int32_t points_over_capacity; /* the scan's farthest and the window's oldest */
+    int32_t points_events;        /* of the scan: kept by the eventifier */
+    int32_t points_in_window;
+    int32_t points_in_range; /* of the window: seen by the detector */
+    int32_t sweeps;
+    float height_m; /* of the scan's origin over the ground, as used */
+    int64_t elapsed_ns;
+    int64_t step_ns[EDGEKIT_MAX_STEPS]; /* in the order of EDGEKIT_STEP_NAMES */
+} edgekit_frame;
+
+/* Runs the chain. No pose, or a time that does not advance or leaves a gap, starts a new sweep window. */
+edgekit_status edgekit_push_scan(edgekit_pipeline *pipeline, const edgekit_scan *scan, edgekit_frame *frame);
+/* Forgets earlier scans. */
+edgekit_status edgekit_reset(edgekit_pipeline *pipeline);
+
+/* ---- Tensors: the inputs and outputs of an ONNX bundle, or a LiDAR bundle's raw network outputs ---- */
+
+typedef enum { EDGEKIT_INPUT = 0, EDGEKIT_OUTPUT = 1 } edgekit_direction;
+
+/* Dense and row-major. The manifest gives the full shape. */
+typedef struct {
+    uint32_t struct_size;
+    const char *name;
+    const char *dtype; /* NumPy's name, such as "float32" */
+    void *data;        /* in the arena: fill inputs before each run, read outputs before filling them again */
+    size_t row_bytes;
+    int32_t rows, max_rows; /* they differ only if the leading dimension is a run-time count */
+} edgekit_tensor;
+
+/* EDGEKIT_BAD_ARGUMENT past the last index. */
+edgekit_status edgekit_get_tensor(edgekit_pipeline *pipeline, edgekit_direction direction, int32_t index,
+                                  edgekit_tensor *tensor);
+/* Sets the leading dimension of an input, and of all tensors that share it. */
+edgekit_status edgekit_set_rows(edgekit_pipeline *pipeline, int32_t input, int32_t rows);
+/* Runs a bundle of one ONNX file. */
+edgekit_status edgekit_run(edgekit_pipeline *pipeline);
+
+/* end of declarations */
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

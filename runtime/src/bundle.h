@@ -1,0 +1,56 @@
+/* The contract between the core and a bundle's generated driver. Both are built together, so it may change freely. */
+#ifndef EDGEKIT_BUNDLE_H
+#define EDGEKIT_BUNDLE_H
+
+#include "stages.h"
+
+/* What the kernels of one run see. */
+typedef struct {
+    char *memory;    /* the statically planned buffers */
+    int32_t *counts; /* the run-time counts */
+    edgekit_window *window;
+    const edgekit_scan *scan;
+    edgekit_frame *frame;
+    edgekit_box *boxes;
+} edgekit_context;
+
+/* Serial code for work items [begin, end). It never allocates; `scratch` belongs to the calling thread. */
+typedef struct {
+    const char *name;
+    edgekit_status (*run)(const edgekit_context *context, void *scratch, int32_t begin, int32_t end);
+    int32_t (*items)(const edgekit_context *context); /* null for a kernel that is not split; others cannot fail */
+} edgekit_kernel;
+
+typedef struct {
+    const char *name;
+    int32_t first_kernel, end_kernel;
+} edgekit_step;
+
+typedef struct {
+    const edgekit_step *steps;
+    int32_t step_count;
+    int64_t budget_ns;
+} edgekit_lane;
+
+typedef struct {
+    const char *name, *dtype;
+    size_t offset, row_bytes;
+    int32_t max_rows;
+    int32_t count; /* index into counts, or -1 if there are always max_rows */
+} edgekit_port;
+
+struct edgekit_bundle {
+    int32_t api_version;
+    const char *const *cpu_features; /* ends with null */
+    const char *const *classes;
+    const edgekit_kernel *kernels;
+    int32_t class_count, kernel_count, count_count, max_boxes;
+    edgekit_lane frame_lane;
+    const edgekit_window_settings *window; /* null unless the bundle takes scans */
+    const edgekit_port *ports[2];          /* by edgekit_direction */
+    int32_t port_count[2];
+    size_t memory_bytes, scratch_bytes;
+    size_t zero_bytes; /* at the start of the memory, which kernels read as padding */
+};
+
+#endif

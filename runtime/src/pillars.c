@@ -1,0 +1,88 @@
+/* Pillars. Every point in range counts, so there is no cap that would make the result depend on their order. */
+#include "stages.h"
+#include "vgeometry.h"
+
+typedef struct {
+    vpoint from_center;
+    vint inside, cell; /* points outside get the spare cell past the grid */
+} placed;
+
+VINLINE placed place(const edgekit_grid *grid, const edgekit_cloud *cloud, int32_t i) {
+    vfloat x = v_load(cloud->planes[EDGEKIT_X] + i), y = v_load(cloud->planes[EDGEKIT_Y] + i);
+    vfloat z = v_load(cloud->planes[EDGEKIT_Z] + i);
+    /* The test is on the cell coordinate: a float just inside the range can still round into the next cell. */
+    vfloat u = (x - grid->min_m[0]) / grid->cell_m, v = (y - grid->min_m[1]) / grid->cell_m;
+    vint inside = (u >= 0) & (u < (float)grid->columns) & (v >= 0) & (v < (float)grid->rows) & (z >= grid->min_m[2]) &
+                  (z < grid->max_m[2]) & (v_iota() + i < cloud->count);
+    vint column = v_truncate(v_keep(inside, u)), row = v_truncate(v_keep(inside, v));
+    vpoint from_center = {x - ((v_to_float(column) + 0.5f) * grid->cell_m + grid->min_m[0]),
+                          y - ((v_to_float(row) + 0.5f) * grid->cell_m + grid->min_m[1]),
+                          z - 0.5f * (grid->min_m[2] + grid->max_m[2]), v_splat(1)};
+    vint cell = v_select_int(inside, row * grid->columns + column, v_splat_int(grid->rows * grid->columns));
+    return (placed){from_center, inside, cell};
+}
+
+static void sum_pillars(const edgekit_grid *grid, const edgekit_cloud *cloud, quad *sums) {
+    memset(sums, 0, ((size_t)grid->rows * (size_t)grid->columns + 1) * sizeof *sums);
+    int32_t offsets[LANES], cells[LANES];
+    v_store_int(offsets, v_iota() * 4);
+    for (int32_t i = 0; i < cloud->count; i += LANES) {
+        placed p = place(grid, cloud, i);
+        quad points[LANES];
+        v_store_points((float *)points, offsets, p.from_center);
+        v_store_int(cells, p.cell);
+        for (int lane = 0; lane < LANES; lane++) sums[cells[lane]] += points[lane];
+    }
+}
+
+edgekit_status edgekit_pillars(const edgekit_grid *settings, const edgekit_cloud *points, float *sums, float *features,
+                               int32_t *cells, int32_t *count, edgekit_frame *frame) {
+    const edgekit_grid grid = *settings;
+    const edgekit_cloud cloud = *points;
+    const int32_t width = grid.feature_count;
+    edgekit_feature order[EDGEKIT_FEATURES] = {0};
+    bool needs_mean = false;
+    for (int32_t f = 0; f < width; f++) {
+        order[f] = grid.features[f];
+        needs_mean |= order[f] >= EDGEKIT_MEAN_DX && order[f] <= EDGEKIT_MEAN_DZ;
+    }
+    if (needs_mean) sum_pillars(&grid, &cloud, (quad *)sums);
+
+    int32_t kept = 0;
+    vint newest_inside = {0};
+    vfloat all[EDGEKIT_FEATURES] = {0};
+    for (int32_t i = 0; i < cloud.count; i += LANES) {
+        placed p = place(&grid, &cloud, i);
+        for (int plane = 0; plane < EDGEKIT_PLANES; plane++) all[plane] = v_load(cloud.planes[plane] + i);
+        all[EDGEKIT_CENTER_DX] = p.from_center.x;
+        all[EDGEKIT_CENTER_DY] = p.from_center.y;
+        all[EDGEKIT_CENTER_DZ] = p.from_center.z;
+        if (needs_mean) {
+            int32_t index[LANES];
+            v_store_int(index, p.cell);
+            vpoint sum = v_load_points((const quad *)sums, index);
+            all[EDGEKIT_MEAN_DX] = p.from_center.x - sum.x / sum.w;
+            all[EDGEKIT_MEAN_DY] = p.from_center.y - sum.y / sum.w;
+            all[EDGEKIT_MEAN_DZ] = p.from_center.z - sum.z / sum.w;
+        }
+        /* A point outside gets the next point's row, and is overwritten by it. */
+        int32_t offsets[LANES];
+        uint32_t inside = v_bits(p.inside);
+        if (inside == (1u << LANES) - 1)
+            v_store_int(offsets, v_iota() * width);
+        else
+            for (int lane = 0; lane < LANES; lane++)
+                offsets[lane] = __builtin_popcount(inside & ((1u << lane) - 1)) * width;
+        /* The last four features go first, because they may spill into the next row. */
+        for (int32_t f = (width - 1) & ~3; f >= 0; f -= 4)
+            v_store_points(features + (size_t)kept * width + f, offsets,
+                           (vpoint){all[order[f]], all[order[f + 1]], all[order[f + 2]], all[order[f + 3]]});
+        kept += v_compress(cells + kept, p.cell, p.inside);
+        newest_inside |= p.inside & (v_iota() + i >= cloud.newest);
+    }
+    *count = frame->points_in_range = kept;
+    /* A thinned scan may rightly have no points: nothing changed. */
+    bool has_newest = cloud.newest < cloud.count;
+    if (has_newest && !v_bits(newest_inside)) frame->status = EDGEKIT_FRAME_EMPTY_INPUT;
+    return EDGEKIT_OK;
+}

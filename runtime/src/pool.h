@@ -1,0 +1,39 @@
+/* Splits a kernel's work items among threads. */
+#ifndef EDGEKIT_POOL_H
+#define EDGEKIT_POOL_H
+
+#include "bundle.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+typedef struct edgekit_pool edgekit_pool;
+
+typedef struct {
+    edgekit_pool *pool;
+    void *scratch;
+    pthread_t thread;
+} edgekit_worker;
+
+struct edgekit_pool {
+    /* Items nobody has claimed. A claim is a swap on this alone: the job cannot change before its items are done. */
+    _Alignas(64) atomic_int unclaimed;
+    _Alignas(64) atomic_int unfinished;
+    _Alignas(64) atomic_int awake; /* workers spin during a frame and sleep between frames */
+    const edgekit_kernel *kernel;
+    const edgekit_context *context;
+    int32_t items, threads, started;
+    int stopping;
+    pthread_mutex_t mutex;
+    pthread_cond_t wake;
+    edgekit_worker workers[EDGEKIT_MAX_THREADS]; /* the first is the caller */
+};
+
+/* The pool is zeroed but for `threads` and the workers' scratch. On failure nothing is left running. */
+edgekit_status edgekit_pool_start(edgekit_pool *pool);
+void edgekit_pool_stop(edgekit_pool *pool);
+void edgekit_pool_wake(edgekit_pool *pool);
+void edgekit_pool_rest(edgekit_pool *pool);
+edgekit_status edgekit_pool_run(edgekit_pool *pool, const edgekit_kernel *kernel, const edgekit_context *context);
+
+#endif

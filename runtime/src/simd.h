@@ -1,0 +1,149 @@
+/* The only file that knows an instruction set. Arithmetic uses the compilers' vector extensions, which are also the
+ * portable form. Every operation rounds as IEEE 754 says, so all forms give the same bits. */
+#ifndef EDGEKIT_SIMD_H
+#define EDGEKIT_SIMD_H
+
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__AVX512F__) && defined(__AVX512DQ__)
+#define LANES 16
+#elif defined(__AVX2__)
+#define LANES 8
+#else
+#define LANES 4
+#endif
+#if LANES > 4
+#include <immintrin.h>
+#endif
+
+typedef float vfloat __attribute__((vector_size(4 * LANES)));
+typedef int32_t vint __attribute__((vector_size(4 * LANES))); /* as a mask, each lane is 0 or -1 */
+typedef uint8_t vbyte __attribute__((vector_size(LANES)));
+typedef float quad __attribute__((vector_size(16)));
+typedef struct {
+    vfloat x, y, z, w;
+} vpoint;
+
+#define VINLINE static inline __attribute__((always_inline))
+
+VINLINE vfloat v_splat(float value) { return value - (vfloat){0}; }
+VINLINE vint v_splat_int(int32_t value) { return value + (vint){0}; }
+VINLINE vfloat v_to_float(vint v) { return __builtin_convertvector(v, vfloat); }
+VINLINE vint v_truncate(vfloat v) { return __builtin_convertvector(v, vint); }
+VINLINE vint v_select_int(vint mask, vint yes, vint no) { return (mask & yes) | (~mask & no); }
+VINLINE vfloat v_select(vint mask, vfloat yes, vfloat no) { return (vfloat)v_select_int(mask, (vint)yes, (vint)no); }
+VINLINE vfloat v_keep(vint mask, vfloat v) { return (vfloat)(mask & (vint)v); }
+VINLINE vfloat v_abs(vfloat v) { return (vfloat)((vint)v & 0x7fffffff); }
+/* A NaN in `a` gives `b`. */
+VINLINE vfloat v_min(vfloat a, vfloat b) { return v_select(a < b, a, b); }
+VINLINE vfloat v_max(vfloat a, vfloat b) { return v_select(a > b, a, b); }
+VINLINE void v_store(void *to, vfloat v) { memcpy(to, &v, sizeof v); }
+VINLINE void v_store_int(int32_t *to, vint v) { memcpy(to, &v, sizeof v); }
+
+VINLINE vfloat v_load(const void *from) {
+    vfloat v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+VINLINE vint v_load_int(const int32_t *from) { return (vint)v_load(from); }
+
+VINLINE vint v_iota(void) {
+    static const int32_t lanes[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return v_load_int(lanes);
+}
+
+VINLINE void v_store_flags(uint8_t *to, vint mask) {
+    vbyte flags = __builtin_convertvector(mask & 1, vbyte);
+    memcpy(to, &flags, sizeof flags);
+}
+
+VINLINE int32_t v_sum_int(vint v) {
+    int32_t sum = 0;
+    for (int i = 0; i < LANES; i++) sum += v[i];
+    return sum;
+}
+
+VINLINE quad q_load(const void *from) {
+    quad q;
+    memcpy(&q, from, sizeof q);
+    return q;
+}
+
+VINLINE void q_store(void *to, quad q) { memcpy(to, &q, sizeof q); }
+
+/* Each form supplies v_sqrt, v_bits (a bit a lane), v_join and v_quad (a vector from and to its quads), and
+ * EACH_QUAD, which repeats a shuffle pattern for each quad. */
+#if LANES == 16
+VINLINE vfloat v_sqrt(vfloat v) { return _mm512_sqrt_ps(v); }
+VINLINE uint32_t v_bits(vint mask) { return _mm512_movepi32_mask((__m512i)mask); }
+VINLINE vfloat v_join(const quad *q) {
+    return _mm512_insertf32x4(_mm512_insertf32x4(_mm512_insertf32x4(_mm512_castps128_ps512(q[0]), q[1], 1), q[2], 2),
+                              q[3], 3);
+}
+#define EACH_QUAD(pattern) pattern(0), pattern(4), pattern(8), pattern(12)
+#elif LANES == 8
+VINLINE vfloat v_sqrt(vfloat v) { return _mm256_sqrt_ps(v); }
+VINLINE uint32_t v_bits(vint mask) { return (uint32_t)_mm256_movemask_ps((__m256)mask); }
+VINLINE vfloat v_join(const quad *q) { return _mm256_set_m128(q[1], q[0]); }
+#define EACH_QUAD(pattern) pattern(0), pattern(4)
+#else
+VINLINE vfloat v_sqrt(vfloat v) { return (vfloat){sqrtf(v[0]), sqrtf(v[1]), sqrtf(v[2]), sqrtf(v[3])}; }
+VINLINE uint32_t v_bits(vint m) { return (uint32_t)((m[0] & 1) | (m[1] & 2) | (m[2] & 4) | (m[3] & 8)); }
+VINLINE vfloat v_join(const quad *q) { return q[0]; }
+#define EACH_QUAD(pattern) pattern(0)
+#endif
+
+VINLINE quad v_quad(vfloat v, int index) {
+    return (quad){v[4 * index], v[4 * index + 1], v[4 * index + 2], v[4 * index + 3]};
+}
+
+/* Packs the chosen lanes at `to`, which needs room for a whole vector, and returns their number. */
+VINLINE int32_t v_compress(int32_t *to, vint v, vint mask) {
+    uint32_t bits = v_bits(mask);
+#if LANES == 16
+    v_store_int(to, (vint)_mm512_maskz_compress_epi32((__mmask16)bits, (__m512i)v));
+    return __builtin_popcount(bits);
+#else
+    int32_t count = 0;
+    for (int i = 0; i < LANES; i++) {
+        to[count] = v[i];
+        count += (bits >> i) & 1;
+    }
+    return count;
+#endif
+}
+
+#define ZIP_LOW(q) q, q + LANES, q + 1, q + 1 + LANES
+#define ZIP_HIGH(q) q + 2, q + 2 + LANES, q + 3, q + 3 + LANES
+#define PAIR_LOW(q) q, q + 1, q + LANES, q + 1 + LANES
+#define PAIR_HIGH(q) q + 2, q + 3, q + 2 + LANES, q + 3 + LANES
+#define SHUFFLE(a, b, pattern) __builtin_shufflevector(a, b, EACH_QUAD(pattern))
+
+/* Transposes each 4x4 block. */
+VINLINE vpoint v_transpose(vpoint p) {
+    vfloat a = SHUFFLE(p.x, p.y, ZIP_LOW), b = SHUFFLE(p.z, p.w, ZIP_LOW);
+    vfloat c = SHUFFLE(p.x, p.y, ZIP_HIGH), d = SHUFFLE(p.z, p.w, ZIP_HIGH);
+    return (vpoint){SHUFFLE(a, b, PAIR_LOW), SHUFFLE(a, b, PAIR_HIGH), SHUFFLE(c, d, PAIR_LOW),
+                    SHUFFLE(c, d, PAIR_HIGH)};
+}
+
+/* One 16-byte row a lane: table[index[lane]], or table[lane] if index is null. Faster than gather instructions. */
+VINLINE vpoint v_load_points(const quad *table, const int32_t *index) {
+    quad rows[4][LANES / 4];
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++) rows[i % 4][i / 4] = table[index ? index[i] : i];
+    return v_transpose((vpoint){v_join(rows[0]), v_join(rows[1]), v_join(rows[2]), v_join(rows[3])});
+}
+
+/* Writes lane i's four floats at base + offset[i], in lane order. */
+VINLINE void v_store_points(float *base, const int32_t *offset, vpoint p) {
+    vpoint t = v_transpose(p);
+    const vfloat rows[4] = {t.x, t.y, t.z, t.w};
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++) q_store(base + offset[i], v_quad(rows[i % 4], i / 4));
+}
+
+#endif

@@ -1,0 +1,96 @@
+/* The data-dependent stages of the LiDAR path. Generated drivers call them, and so does training, through cffi.
+ * Not a public interface. */
+#ifndef EDGEKIT_STAGES_H
+#define EDGEKIT_STAGES_H
+
+#include "edgekit.h"
+
+/* declarations */
+
+/* Vector loops may read and write this many elements past the end of a buffer. */
+enum { EDGEKIT_SLACK = 16 };
+
+/* The first six are a cloud's planes; pillars add the offsets from their mean and centre. */
+typedef enum {
+    EDGEKIT_X,
+    EDGEKIT_Y,
+    EDGEKIT_Z,
+    EDGEKIT_INTENSITY,
+    EDGEKIT_AGE,
+    EDGEKIT_DEVIATION,
+    EDGEKIT_MEAN_DX,
+    EDGEKIT_MEAN_DY,
+    EDGEKIT_MEAN_DZ,
+    EDGEKIT_CENTER_DX,
+    EDGEKIT_CENTER_DY,
+    EDGEKIT_CENTER_DZ,
+    EDGEKIT_FEATURES
+} edgekit_feature;
+
+enum { EDGEKIT_PLANES = 6, EDGEKIT_MAX_SWEEPS = 64 };
+
+/* Oldest points first, in the detector's frame. */
+typedef struct {
+    float *planes[EDGEKIT_PLANES];
+    int32_t count;
+    int32_t newest; /* where the current scan starts */
+} edgekit_cloud;
+
+typedef enum { EDGEKIT_ALL_FULL, EDGEKIT_NEWEST_FULL, EDGEKIT_ALL_THINNED } edgekit_sweep_mode;
+
+typedef struct {
+    edgekit_eventifier_settings eventifier; /* its max_points is the capacity of a scan */
+    edgekit_sweep_mode mode;
+    int32_t sweeps, max_points;
+    int64_t max_gap_us;
+    float ground_z_m, intensity_max; /* as the model expects them */
+} edgekit_window_settings;
+
+typedef struct edgekit_window edgekit_window;
+
+edgekit_status edgekit_window_bytes(const edgekit_sensor *sensor, const edgekit_window_settings *settings,
+                                    size_t *bytes);
+/* The arena has the size that edgekit_window_bytes gave. */
+edgekit_window *edgekit_window_create(const edgekit_sensor *sensor, const edgekit_window_settings *settings,
+                                      void *arena);
+void edgekit_window_reset(edgekit_window *window);
+/* Screens and eventifies a scan. edgekit_window_stack must follow. Both add their counts to the frame. */
+edgekit_status edgekit_window_eventify(edgekit_window *window, const edgekit_scan *scan, edgekit_frame *frame);
+edgekit_status edgekit_window_stack(edgekit_window *window, edgekit_frame *frame);
+const edgekit_cloud *edgekit_window_cloud(const edgekit_window *window);
+/* Row-major 3x4, from the newest scan's frame to the detector's. */
+const double *edgekit_window_to_detector(const edgekit_window *window);
+
+typedef struct {
+    float min_m[3], max_m[3], cell_m;
+    int32_t columns, rows; /* along x and y; a cell's index is row * columns + column */
+    int32_t feature_count;
+    edgekit_feature features[EDGEKIT_FEATURES];
+} edgekit_grid;
+
+/* Writes a feature row and a cell for each point in range. `sums` has four floats for each cell and one more, and
+ * is touched only if a feature needs the mean. */
+edgekit_status edgekit_pillars(const edgekit_grid *grid, const edgekit_cloud *cloud, float *sums, float *features,
+                               int32_t *cells, int32_t *count, edgekit_frame *frame);
+
+/* One group of classes in a CenterPoint head. */
+typedef struct {
+    int32_t columns, rows, first_class, classes;
+    float min_m[2], cell_m;
+    float min_logit;
+    int32_t peaks_only; /* a cell must be the best of its 3x3 block */
+    int32_t max_candidates, max_boxes;
+    float max_iou;
+    int32_t channels; /* offset 2, z, log size 3, sin and cos of yaw, velocity 2, then optionally of twice the yaw */
+} edgekit_head;
+
+/* Picks the best cells of the group's logits [classes][rows][columns]; ties go to the lower index. */
+edgekit_status edgekit_select(const edgekit_head *head, const float *logits, uint64_t *keys, int32_t *cells,
+                              int32_t *count);
+/* Decodes the candidates, suppresses overlaps and appends the rest to `boxes`, in the scan's frame. */
+edgekit_status edgekit_decode(const edgekit_head *head, const uint64_t *keys, const float *regression, int32_t count,
+                              const double *to_detector, edgekit_box *boxes, int32_t *box_count);
+float edgekit_bev_iou(const edgekit_box *a, const edgekit_box *b);
+
+/* end of declarations */
+#endif

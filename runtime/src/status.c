@@ -1,0 +1,33 @@
+#include "edgekit.h"
+
+const char *edgekit_status_text(edgekit_status status) {
+    switch (status) {
+    case EDGEKIT_OK:
+        return "success";
+    case EDGEKIT_NULL_POINTER:
+        return "a pointer that is needed is null";
+    case EDGEKIT_BAD_ARGUMENT:
+        return "a size, stride or setting is out of range";
+    case EDGEKIT_BAD_STRUCT_SIZE:
+        return "a struct_size is not one that this version knows";
+    case EDGEKIT_BAD_POSE:
+        return "the pose is not finite, or not rigid within 1e-3";
+    case EDGEKIT_OVER_CAPACITY:
+        return "there are more rows than the capacity";
+    case EDGEKIT_BAD_INDEX:
+        return "a scatter index lies outside its grid";
+    case EDGEKIT_ARENA_TOO_SMALL:
+        return "the arena is smaller than the queried size";
+    case EDGEKIT_ARENA_MISALIGNED:
+        return "the arena is not aligned to 64 bytes";
+    case EDGEKIT_WRONG_CPU:
+        return "this processor lacks an instruction set that the bundle uses";
+    case EDGEKIT_WRONG_BUNDLE:
+        return "the call is for another kind of bundle or another API version";
+    case EDGEKIT_NO_THREADS:
+        return "the system refused a worker thread";
+    case EDGEKIT_NOT_FINITE:
+        return "the network gave NaN or infinity";
+    }
+    return "unknown status";
+}

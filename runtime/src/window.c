@@ -1,0 +1,190 @@
+/* The sweep window. It is one cloud that each scan moves into its own frame, in place, dropping the oldest sweep. */
+#include "screen.h"
+#include "stages.h"
+
+struct edgekit_window {
+    edgekit_sensor sensor;
+    edgekit_window_settings settings;
+    edgekit_eventifier *eventifier;
+
+    quad *points; /* the newest scan, screened */
+    int32_t count;
+    edgekit_point_events events[2]; /* of the newest scan and of the one before */
+    rigid pose;
+    int64_t t_us;
+    bool has_pose;
+
+    edgekit_cloud cloud;
+    int32_t sweeps, sweep_points[EDGEKIT_MAX_SWEEPS]; /* oldest first */
+    rigid mount, to_detector, detector_pose;
+    int64_t cloud_t_us;
+    float height_m;
+};
+
+void edgekit_window_reset(edgekit_window *w) {
+    w->sweeps = w->cloud.count = 0;
+    w->height_m = 0;
+    w->has_pose = false;
+    edgekit_eventifier_reset(w->eventifier);
+}
+
+edgekit_status edgekit_window_eventify(edgekit_window *w, const edgekit_scan *scan, edgekit_frame *frame) {
+    TRY(edgekit_check_scan(scan));
+    bool follows = scan->t_us > w->t_us && (uint64_t)scan->t_us - (uint64_t)w->t_us <= (uint64_t)w->settings.max_gap_us;
+    if (!scan->pose || !w->has_pose || !follows) edgekit_window_reset(w);
+    w->has_pose = scan->pose != NULL;
+    w->pose = scan->pose ? edgekit_rigid_from(scan->pose) : edgekit_rigid_shift(0, 0, 0);
+    w->t_us = scan->t_us;
+    w->count = edgekit_screen(&w->sensor, scan, w->points, w->settings.eventifier.max_points, frame);
+
+    edgekit_point_events spare = w->events[1];
+    w->events[1] = w->events[0];
+    w->events[0] = spare;
+    edgekit_scan screened = {sizeof screened, w->count, w->points, NULL, sizeof(quad), scan->pose, scan->t_us};
+    TRY(edgekit_eventifier_push(w->eventifier, &screened, &w->events[0]));
+    frame->points_events = w->events[0].count;
+    return EDGEKIT_OK;
+}
+
+/* Cuts the last sweep, which is still full, down to its events. */
+static void thin_last_sweep(edgekit_window *w) {
+    const edgekit_point_events *events = &w->events[1];
+    for (int plane = 0; plane < EDGEKIT_PLANES; plane++) {
+        float *values = w->cloud.planes[plane] + w->cloud.newest;
+        for (int32_t i = 0; i < events->count; i++) values[i] = values[events->indices[i]];
+    }
+    w->sweep_points[w->sweeps - 1] = events->count;
+    w->cloud.count = w->cloud.newest + events->count;
+}
+
+/* Returns how many of the oldest points leave, so that `incoming` more fit. */
+static int32_t retire_points(edgekit_window *w, int32_t incoming, edgekit_frame *frame) {
+    int32_t expired = w->sweeps == w->settings.sweeps ? w->sweep_points[0] : 0;
+    int32_t leaving = MAX(expired, w->cloud.count + incoming - w->settings.max_points);
+    frame->points_over_capacity += leaving - expired;
+    for (int32_t sweep = 0, left = leaving; left > 0; sweep++) {
+        int32_t taken = MIN(left, w->sweep_points[sweep]);
+        w->sweep_points[sweep] -= taken;
+        left -= taken;
+    }
+    if (w->sweeps == w->settings.sweeps)
+        memmove(w->sweep_points, w->sweep_points + 1, (size_t)--w->sweeps * sizeof *w->sweep_points);
+    return leaving;
+}
+
+static void carry_forward(edgekit_cloud *cloud, int32_t leaving, transform move, float elapsed_s) {
+    const int32_t count = cloud->count -= leaving;
+    float *x = cloud->planes[EDGEKIT_X], *y = cloud->planes[EDGEKIT_Y], *z = cloud->planes[EDGEKIT_Z];
+    float *age = cloud->planes[EDGEKIT_AGE];
+    for (int32_t to = 0, from = leaving; to < count; to += LANES, from += LANES) {
+        vpoint p = v_apply(&move, (vpoint){v_load(x + from), v_load(y + from), v_load(z + from), v_load(age + from)});
+        v_store(x + to, p.x);
+        v_store(y + to, p.y);
+        v_store(z + to, p.z);
+        v_store(age + to, p.w + elapsed_s);
+    }
+    float *intensity = cloud->planes[EDGEKIT_INTENSITY], *deviation = cloud->planes[EDGEKIT_DEVIATION];
+    memmove(intensity, intensity + leaving, (size_t)count * sizeof *intensity);
+    memmove(deviation, deviation + leaving, (size_t)count * sizeof *deviation);
+}
+
+/* Appends `count` points of the newest scan: the given rows, or all if `rows` is null. */
+static void append(edgekit_window *w, const int32_t *rows, int32_t count) {
+    const transform move = transform_from(w->to_detector);
+    const float full_scale = w->settings.intensity_max, gain = full_scale / w->sensor.intensity_max;
+    float *to[EDGEKIT_PLANES];
+    for (int plane = 0; plane < EDGEKIT_PLANES; plane++) to[plane] = w->cloud.planes[plane] + w->cloud.count;
+    for (int32_t i = 0; i < count; i += LANES) {
+        vpoint p = v_apply(&move, rows ? v_load_points(w->points, rows + i) : v_load_points(w->points + i, NULL));
+        v_store(to[EDGEKIT_X] + i, p.x);
+        v_store(to[EDGEKIT_Y] + i, p.y);
+        v_store(to[EDGEKIT_Z] + i, p.z);
+        v_store(to[EDGEKIT_INTENSITY] + i, v_min(v_max(p.w * gain, v_splat(0)), v_splat(full_scale)));
+        v_store(to[EDGEKIT_AGE] + i, v_splat(0));
+    }
+    const float *deviation = w->events[0].deviation;
+    if (rows)
+        for (int32_t i = 0; i < count; i++) to[EDGEKIT_DEVIATION][i] = deviation[rows[i]];
+    else
+        memcpy(to[EDGEKIT_DEVIATION], deviation, (size_t)count * sizeof *deviation);
+    w->cloud.newest = w->cloud.count;
+    w->cloud.count += count;
+    w->sweep_points[w->sweeps++] = count;
+}
+
+edgekit_status edgekit_window_stack(edgekit_window *w, edgekit_frame *frame) {
+    float height_m = w->sensor.height_m;
+    if (isnan(height_m)) {
+        transform level = transform_from(w->mount);
+        height_m = edgekit_measure_height(w->points, w->count, &level);
+    }
+    if (!isnan(height_m)) w->height_m = height_m;
+    w->to_detector = edgekit_rigid_multiply(edgekit_rigid_shift(0, 0, w->height_m + w->settings.ground_z_m), w->mount);
+    rigid detector_pose = edgekit_rigid_multiply(w->pose, edgekit_rigid_invert(w->to_detector));
+
+    edgekit_point_events *events = &w->events[0];
+    const bool thinned = w->settings.mode == EDGEKIT_ALL_THINNED;
+    const int32_t incoming = thinned ? events->count : w->count;
+    if (w->sweeps) {
+        if (w->settings.mode == EDGEKIT_NEWEST_FULL) thin_last_sweep(w);
+        rigid move = edgekit_rigid_multiply(edgekit_rigid_invert(detector_pose), w->detector_pose);
+        carry_forward(&w->cloud, retire_points(w, incoming, frame), transform_from(move),
+                      (float)(w->t_us - w->cloud_t_us) * 1e-6f);
+    }
+    memset(events->indices + events->count, 0, LANES * sizeof *events->indices);
+    append(w, thinned ? events->indices : NULL, incoming);
+    w->detector_pose = detector_pose;
+    w->cloud_t_us = w->t_us;
+
+    frame->points_in_window = w->cloud.count;
+    frame->sweeps = w->sweeps;
+    frame->height_m = w->height_m;
+    if (!w->count) frame->status = EDGEKIT_FRAME_EMPTY_INPUT;
+    return EDGEKIT_OK;
+}
+
+const edgekit_cloud *edgekit_window_cloud(const edgekit_window *w) { return &w->cloud; }
+const double *edgekit_window_to_detector(const edgekit_window *w) { return w->to_detector.m[0]; }
+
+static edgekit_window lay_out(const edgekit_window_settings *settings, size_t eventifier_bytes, carver *arena) {
+    edgekit_window w = {.settings = *settings};
+    const size_t scan_rows = (size_t)settings->eventifier.max_points + EDGEKIT_SLACK;
+    carve(arena, sizeof w);
+    w.eventifier = carve(arena, eventifier_bytes);
+    w.points = carve(arena, scan_rows * sizeof(quad));
+    w.events[0] = (edgekit_point_events){.struct_size = sizeof w.events[0]};
+    w.events[0].mask = carve(arena, scan_rows);
+    w.events[0].deviation = carve(arena, scan_rows * sizeof(float));
+    w.events[1] = w.events[0]; /* only the indices must outlive their scan */
+    for (int i = 0; i < 2; i++) w.events[i].indices = carve(arena, scan_rows * sizeof(int32_t));
+    for (int plane = 0; plane < EDGEKIT_PLANES; plane++)
+        w.cloud.planes[plane] = carve(arena, ((size_t)settings->max_points + EDGEKIT_SLACK) * sizeof(float));
+    return w;
+}
+
+edgekit_status edgekit_window_bytes(const edgekit_sensor *sensor, const edgekit_window_settings *settings,
+                                    size_t *bytes) {
+    size_t eventifier_bytes;
+    TRY(edgekit_eventifier_bytes(sensor, &settings->eventifier, &eventifier_bytes));
+    const float *rpy = sensor->mount_rpy_deg;
+    if (!(sensor->intensity_max > 0) || isinf(sensor->height_m) || !isfinite(rpy[0] + rpy[1] + rpy[2]) ||
+        settings->sweeps < 1 || settings->sweeps > EDGEKIT_MAX_SWEEPS ||
+        settings->max_points < settings->eventifier.max_points)
+        return EDGEKIT_BAD_ARGUMENT;
+    carver arena = {0};
+    lay_out(settings, eventifier_bytes, &arena);
+    *bytes = arena.used;
+    return EDGEKIT_OK;
+}
+
+edgekit_window *edgekit_window_create(const edgekit_sensor *sensor, const edgekit_window_settings *settings,
+                                      void *arena) {
+    size_t eventifier_bytes = 0;
+    edgekit_eventifier_bytes(sensor, &settings->eventifier, &eventifier_bytes);
+    edgekit_window *w = arena;
+    *w = lay_out(settings, eventifier_bytes, &(carver){arena, 0});
+    w->sensor = *sensor;
+    w->mount = edgekit_rigid_rpy(sensor->mount_rpy_deg);
+    edgekit_eventifier_create(sensor, &settings->eventifier, w->eventifier, eventifier_bytes, &w->eventifier);
+    return w;
+}
