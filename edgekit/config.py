@@ -1,0 +1,224 @@
+"""The pipeline file: what to compile. A preset is one of these, shipped with its weights."""
+
+import math
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from edgekit_runtime.errors import EdgekitError, unknown_name
+from edgekit_runtime.eventifier import eventifier_settings
+from edgekit_runtime.sensors import read_toml
+from edgekit_runtime.stages import FEATURES, SWEEP_MODES
+
+PRESETS = Path(__file__).parent / "presets"
+MAX_GRID_SIDE = 4096
+
+Width = Annotated[int, Field(ge=1, le=2048)]
+PointCount = Annotated[int, Field(ge=1, le=2**24)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Budget(Table):
+    frame_ms: float = Field(100.0, gt=0, le=1e6)
+
+
+class EventifierConfig(Table):
+    model: Literal["point", "line", "plane"] = "line"
+    threshold_m: float = Field(0.069, ge=0)
+    threshold_per_m: float = Field(0.0, ge=0)
+
+
+class WindowConfig(Table):
+    sweeps: int = Field(10, ge=1, le=64)
+    mode: Literal["NF", "1F+(N-1)T", "NT"] = "1F+(N-1)T"
+    max_scan_points: PointCount = 300_000
+    max_points: PointCount = 1_500_000
+    max_gap_ms: float = Field(500.0, gt=0, le=1e9)
+
+    @model_validator(mode="after")
+    def _holds_a_scan(self) -> Self:
+        if self.max_points < self.max_scan_points:
+            raise ValueError("max_points must be at least max_scan_points")
+        return self
+
+
+class StageConfig(Table):
+    width: Width
+    stride: int = Field(2, ge=1, le=2)
+    convs: int = Field(ge=1, le=32)
+
+
+class DetectorConfig(Table):
+    weights: Path | None = None
+    groups: list[Annotated[list[str], Field(min_length=1)]] = Field(min_length=1, max_length=16)
+    range_m: tuple[float, float, float, float, float, float]  # x, y, z minimum, then maximum
+    cell_m: float = Field(gt=0)
+    ground_z_m: float = 0.0
+    intensity_max: float = Field(1.0, gt=0)
+    features: list[str] = Field(min_length=1, max_length=len(FEATURES))
+    pillar_width: Width
+    stages: list[StageConfig] = Field(min_length=1, max_length=8)
+    neck: Literal["concat", "add"] = "concat"
+    neck_width: Width
+    head_stride: int = Field(4, ge=1)
+    head_width: Width
+    head: Literal["branches", "joint"] = "branches"
+    axis: bool = False
+    min_score: float = Field(0.1, gt=0, lt=1)
+    peaks_only: bool = False
+    max_candidates: int = Field(500, ge=1, le=10_000)
+    max_boxes: int = Field(83, ge=1, le=10_000)
+    max_iou: float = Field(0.2, ge=0, le=1)
+
+    @property
+    def classes(self) -> list[str]:
+        return [name for group in self.groups for name in group]
+
+    @property
+    def grid_shape(self) -> tuple[int, int]:
+        """Rows (along y) and columns (along x)."""
+        rows, columns = (round((self.range_m[3 + axis] - self.range_m[axis]) / self.cell_m) for axis in (1, 0))
+        return rows, columns
+
+    @property
+    def box_channels(self) -> int:
+        return 12 if self.axis else 10
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name in self.features:
+            if name not in FEATURES:
+                raise ValueError(unknown_name("feature", name, FEATURES))
+        if len(set(self.classes)) < len(self.classes):
+            raise ValueError("a class is listed twice in groups")
+        total_stride = math.prod(stage.stride for stage in self.stages)
+        if self.head_stride & (self.head_stride - 1) or self.head_stride > total_stride:
+            raise ValueError(f"head_stride must be a power of two up to the stages' stride, {total_stride}")
+        if self.range_m[2] >= self.range_m[5]:
+            raise ValueError("range_m must be x, y, z minimum, then x, y, z maximum")
+        for axis, side in zip((1, 0), self.grid_shape, strict=True):
+            whole = abs(self.range_m[3 + axis] - self.range_m[axis] - side * self.cell_m) < 1e-3
+            if not whole or side % total_stride or not 0 < side <= MAX_GRID_SIDE:
+                raise ValueError(
+                    f"range_m must span a multiple of {total_stride * self.cell_m:g} m along {'xy'[axis]} "
+                    f"({total_stride} cells), and at most {MAX_GRID_SIDE} cells"
+                )
+        return self
+
+    def grid_settings(self) -> dict[str, Any]:
+        """The fields of an edgekit_grid."""
+        rows, columns = self.grid_shape
+        return {
+            "min_m": list(self.range_m[:3]),
+            "max_m": list(self.range_m[3:]),
+            "cell_m": self.cell_m,
+            "columns": columns,
+            "rows": rows,
+            "feature_count": len(self.features),
+            "features": [FEATURES.index(name) for name in self.features],
+        }
+
+    def head_settings(self) -> list[dict[str, Any]]:
+        """The fields of an edgekit_head for each group."""
+        rows, columns = self.grid_shape
+        return [
+            {
+                "columns": columns // self.head_stride,
+                "rows": rows // self.head_stride,
+                "first_class": self.classes.index(group[0]),
+                "classes": len(group),
+                "min_m": list(self.range_m[:2]),
+                "cell_m": self.cell_m * self.head_stride,
+                "min_logit": math.log(self.min_score / (1 - self.min_score)),
+                "peaks_only": int(self.peaks_only),
+                "max_candidates": self.max_candidates,
+                "max_boxes": self.max_boxes,
+                "max_iou": self.max_iou,
+                "channels": self.box_channels,
+            }
+            for group in self.groups
+        ]
+
+
+class PipelineConfig(Table):
+    budget: Budget = Budget()
+    eventifier: EventifierConfig = EventifierConfig()
+    window: WindowConfig = WindowConfig()
+    detector: DetectorConfig
+
+    def window_settings(self) -> dict[str, Any]:
+        """The fields of an edgekit_window_settings."""
+        return {
+            "eventifier": eventifier_settings(**self.eventifier.model_dump(), max_points=self.window.max_scan_points),
+            "mode": SWEEP_MODES.index(self.window.mode),
+            "sweeps": self.window.sweeps,
+            "max_points": self.window.max_points,
+            "max_gap_us": round(self.window.max_gap_ms * 1000),
+            "ground_z_m": self.detector.ground_z_m,
+            "intensity_max": self.detector.intensity_max,
+        }
+
+
+def load_pipeline(source: str | Path, settings: Sequence[str] = ()) -> PipelineConfig:
+    """A preset or a TOML file, changed by `settings` such as "window.sweeps=5"."""
+    table = _read(source)
+    for setting in settings:
+        table = _merged(table, parse_setting(setting))
+    try:
+        return PipelineConfig.model_validate(table)
+    except ValidationError as error:
+        raise EdgekitError(f"{source}{' with --set' if settings else ''}: {describe(error)}") from None
+
+
+def describe(error: ValidationError) -> str:
+    """Each fault with its key, unknown keys first: a misspelt key also shows up as a missing one."""
+    faults = []
+    for fault in sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden"):
+        key = ".".join(map(str, fault["loc"]))
+        unknown = fault["type"] == "extra_forbidden"
+        faults.append(f"unknown key '{key}'" if unknown else f"{key}: {fault['msg'].removeprefix('Value error, ')}")
+    return "; ".join(faults)
+
+
+def parse_setting(setting: str) -> dict[str, Any]:
+    """KEY=VALUE as nested tables. A value that is not TOML is a string, so names need no quotes."""
+    key, equals, text = setting.partition("=")
+    if not equals:
+        raise EdgekitError(f"--set needs KEY=VALUE, not '{setting}'")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text
+    for part in reversed(key.strip().split(".")):
+        value = {part: value}
+    return dict(value)
+
+
+def _preset(name: str) -> Path:
+    presets = {path.stem: path for path in PRESETS.glob("*.toml")}
+    if name not in presets:
+        raise EdgekitError(unknown_name("preset", name, presets))
+    return presets[name]
+
+
+def _read(source: str | Path) -> dict[str, Any]:
+    path = Path(source) if Path(source).suffix.lower() == ".toml" else _preset(str(source))
+    table = read_toml(path)
+    detector = table.get("detector")
+    if isinstance(detector, dict) and isinstance(detector.get("weights"), str):
+        detector["weights"] = path.parent / detector["weights"]
+    return _merged(_read(_preset(str(table.pop("base")))), table) if "base" in table else table
+
+
+def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merged(base[key], value) if both_tables else value
+    return merged

@@ -1,0 +1,107 @@
+"""CenterPoint on pillars. It is two graphs, so that cells can be chosen between them: `Trunk` and `Regression`."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from edgekit.config import DetectorConfig
+from edgekit_export.torch_ops import scatter_max
+
+HEATMAP_PRIOR_LOGIT = -2.19
+BACKBONE_EPS = 1e-3
+HEAD_EPS = 1e-5
+# Offset in cells, z, log size, sine and cosine of the yaw, velocity, and of twice the yaw.
+BRANCH_CHANNELS = (2, 1, 3, 2, 2, 2)
+
+
+def normalised(layer: nn.Conv2d | nn.ConvTranspose2d, eps: float = BACKBONE_EPS) -> nn.Sequential:
+    return nn.Sequential(layer, nn.BatchNorm2d(layer.out_channels, eps), nn.ReLU(inplace=True))
+
+
+def conv3x3(inputs: int, outputs: int, stride: int = 1, eps: float = BACKBONE_EPS) -> nn.Sequential:
+    return normalised(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), eps)
+
+
+def resample(inputs: int, outputs: int, stride: int, wanted_stride: int) -> nn.Sequential:
+    if stride > wanted_stride:
+        factor = stride // wanted_stride
+        return normalised(nn.ConvTranspose2d(inputs, outputs, factor, factor, bias=False))
+    factor = wanted_stride // stride
+    return normalised(nn.Conv2d(inputs, outputs, factor, factor, bias=False))
+
+
+def branch(config: DetectorConfig, outputs: int, bias: float = 0.0) -> nn.Sequential:
+    width = config.head_width
+    last = nn.Conv2d(width, outputs, 3, padding=1) if config.head == "branches" else nn.Conv2d(width, outputs, 1)
+    assert last.bias is not None
+    nn.init.constant_(last.bias, bias)
+    return nn.Sequential(conv3x3(width, width, eps=HEAD_EPS), last)
+
+
+class Trunk(nn.Module):
+    """From points to the shared feature map and each group's heat-map logits."""
+
+    def __init__(self, config: DetectorConfig) -> None:
+        super().__init__()
+        self.grid_shape = config.grid_shape
+        self.concatenate = config.neck == "concat"
+        width, stride = config.pillar_width, 1
+        self.encoder = nn.Sequential(
+            nn.Linear(len(config.features), width, bias=False), nn.BatchNorm1d(width, BACKBONE_EPS), nn.ReLU()
+        )
+        self.stages = nn.ModuleList()
+        self.neck = nn.ModuleDict()
+        for index, stage in enumerate(config.stages):
+            rest = (conv3x3(stage.width, stage.width) for _ in range(stage.convs - 1))
+            self.stages.append(nn.Sequential(conv3x3(width, stage.width, stage.stride), *rest))
+            width, stride = stage.width, stride * stage.stride
+            if self.concatenate or stride >= config.head_stride:
+                fits = not self.concatenate and (width, stride) == (config.neck_width, config.head_stride)
+                layer = nn.Identity() if fits else resample(width, config.neck_width, stride, config.head_stride)
+                self.neck[str(index)] = layer
+        neck_width = config.neck_width * (len(self.neck) if self.concatenate else 1)
+        self.shared = conv3x3(neck_width, config.head_width, eps=HEAD_EPS)
+        self.heatmaps = nn.ModuleList(branch(config, len(group), HEATMAP_PRIOR_LOGIT) for group in config.groups)
+
+    def scatter(self, features: Tensor, cells: Tensor, shape: Sequence[int]) -> Tensor:
+        """The pillar image for (batch, rows, columns); `cells` index that shape, flattened."""
+        grid = scatter_max(self.encoder(features), cells, math.prod(shape))
+        return grid.reshape(*shape, -1).permute(0, 3, 1, 2)
+
+    def backbone(self, image: Tensor) -> Tensor:
+        levels = []
+        for index, stage in enumerate(self.stages):
+            image = stage(image)
+            if str(index) in self.neck:
+                levels.append(self.neck[str(index)](image))
+        return self.shared(torch.cat(levels, 1) if self.concatenate else sum(levels[1:], levels[0]))
+
+    def forward(self, features: Tensor, cells: Tensor) -> tuple[Tensor, ...]:
+        shared = self.backbone(self.scatter(features, cells, (1, *self.grid_shape)))
+        return shared, *(heatmap(shared) for heatmap in self.heatmaps)
+
+
+class Regression(nn.Module):
+    """Each group's box parameters at its chosen cells."""
+
+    def __init__(self, config: DetectorConfig) -> None:
+        super().__init__()
+        separate = BRANCH_CHANNELS if config.axis else BRANCH_CHANNELS[:-1]
+        channels = separate if config.head == "branches" else (config.box_channels,)
+        self.groups = nn.ModuleList(nn.ModuleList(branch(config, n) for n in channels) for _ in config.groups)
+
+    def dense(self, shared: Tensor) -> list[Tensor]:
+        return [torch.cat([head(shared) for head in group.children()], 1) for group in self.groups]
+
+    def forward(self, shared: Tensor, *cells: Tensor) -> tuple[Tensor, ...]:
+        rows = (boxes.permute(0, 2, 3, 1).flatten(0, 2) for boxes in self.dense(shared))
+        return tuple(boxes.index_select(0, chosen) for boxes, chosen in zip(rows, cells, strict=True))
+
+
+class CenterPoint(nn.Module):
+    def __init__(self, config: DetectorConfig) -> None:
+        super().__init__()
+        self.trunk = Trunk(config)
+        self.regression = Regression(config)
