@@ -8,9 +8,9 @@ import typer
 
 from edgekit_runtime import EdgekitError
 
-from . import eventify, inspect, simulate
+from . import eventify, inspect, simulate, train
 
-COMMANDS = (inspect.inspect, eventify.eventify, simulate.simulate)
+COMMANDS = (inspect.inspect, eventify.eventify, simulate.simulate, train.train)
 
 EXIT_BAD_INPUT = 2
 

@@ -208,6 +208,8 @@ def collect_returns(
             if albedo * grazing * beams[3, b] < needed:
                 continue
             t += (beams[2, b] + noise_m * noise[2, ray]) / stretch
+            if p != GROUND and noise[3, ray] > 1 - 0.004 * parts[p, GLOSS]:  # mirrored onto something else
+                t += 3 * noise[1, ray]
             points[written, 0], points[written, 1] = t * columns[0, c], t * columns[1, c]
             points[written, 2] = lift + t * slope
             points[written, 3] = min(albedo * (0.8 + 0.4 * noise[3, ray]), 1.0)

@@ -46,7 +46,7 @@ def scanner_for(sensor: Sensor) -> Scanner:
         case "argoverse":
             elevations, lifts = np.r_[_VLP32C_DEG, 0.15 - _VLP32C_DEG], np.repeat([0.05, -0.06], 32)
         case _:
-            elevations = np.linspace(*sensor.vfov_deg, sensor.beams)
+            elevations = np.linspace(sensor.vfov_deg[0], sensor.vfov_deg[1], sensor.beams)
     order = np.argsort(elevations)
     height = sensor.height_m
     if height is None:

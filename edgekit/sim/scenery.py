@@ -28,6 +28,9 @@ def tree(dice: Dice) -> Thing:
         half = spread * u(0.5, 1.0)
         center = (spread * u(-0.5, 0.5), spread * u(-0.5, 0.5), clear + half + u(0.0, 1.0))
         thing.lump(center, (half, half, half), leaves)
+    for _ in range(dice.randint(0, 4)):  # hanging branches
+        center = (spread * u(-0.8, 0.8), spread * u(-0.8, 0.8), clear + u(-0.3, 0.8))
+        thing.lump(center, (u(0.2, 0.7), u(0.2, 0.7), u(0.3, 0.9)), _leaves(dice, 0.15, 1.0))
     if dice.chance(0.2):  # shoots or a guard round the trunk
         thing.lump((0.0, 0.0, 0.5), (radius + 0.25, radius + 0.25, u(0.3, 1.2)), _leaves(dice))
     return thing
@@ -47,14 +50,14 @@ def bush(dice: Dice) -> Thing:
 
 
 def weeds(dice: Dice) -> Thing:
-    length, width, height = dice.uniform(1, 8), dice.uniform(0.5, 4), dice.scale(0.15, 1.0)
+    length, width, height = dice.uniform(1, 10), dice.uniform(0.5, 5), dice.scale(0.12, 1.2)
     thing = Thing((length, width, height))
     thing.block(around(length), around(width), (-0.2, height), _leaves(dice, 0.3, 2.0), DOME)
     return thing
 
 
 def hedge(dice: Dice, length: float) -> Thing:
-    width, height = dice.uniform(0.5, 1.8), dice.uniform(0.6, 2.4)
+    width, height = dice.uniform(0.5, 2.2), dice.scale(0.5, 2.5)
     thing = Thing((length, width, height))
     leaves = _leaves(dice, 0.04, 0.3)
     shape = (dice.uniform(0.1, 0.9), dice.uniform(0.3, 0.8), dice.uniform(0.05, 0.2), -1.0)
@@ -62,6 +65,19 @@ def hedge(dice: Dice, length: float) -> Thing:
     for _ in range(dice.randint(0, int(length / 2))):
         center = (length * dice.uniform(-0.45, 0.45), 0.0, height * dice.uniform(0.4, 0.9))
         thing.lump(center, (dice.uniform(0.4, 1.2), width * 0.65, height * 0.35), leaves)
+    return thing
+
+
+def thicket(dice: Dice, length: float) -> Thing:
+    """An untrimmed strip of shrubs, saplings and tall grass."""
+    u = dice.uniform
+    width, height = u(0.8, 2.5), dice.scale(0.5, 3.0)
+    thing = Thing((length, width, height))
+    thing.block(around(length), around(width), (-0.5, height * u(0.2, 0.6)), _leaves(dice, 0.2, 1.5), DOME)
+    leaves = _leaves(dice, 0.08, 0.8)
+    for _ in range(int(length * u(0.8, 2.5)) + 1):
+        center = (length * u(-0.45, 0.45), width * u(-0.35, 0.35), height * u(0.1, 0.8))
+        thing.lump(center, (dice.scale(0.15, 0.9), dice.scale(0.15, 0.7), height * u(0.15, 0.5)), leaves)
     return thing
 
 
@@ -106,6 +122,10 @@ def building(dice: Dice, length: float, depth: float) -> Thing:
         low = dice.choice((-0.5, -0.5, u(0.8, 2.6)))
         x, y = around(u(0.4, 3.5), length * u(-0.4, 0.4)), around(u(0.5, 2.5), dice.sign() * depth / 2)
         thing.block(x, y, (low, max(low, 0.0) + dice.scale(0.2, 3.0)), wall)
+    for _ in range(dice.randint(0, 3)):  # drainpipes, pilasters and columns
+        radius = dice.scale(0.05, 0.3)
+        center = (length * u(-0.5, 0.5), dice.sign() * (depth / 2 + dice.scale(0.02, 1.5)), 1.0)
+        thing.lump(center, (radius, radius, u(1.0, 3.0)), wall, dice.choice((SQUARE, COLUMN)))
     return thing
 
 

@@ -33,7 +33,8 @@ class Street:
         self.placements: list[Placement] = []
         self._dice, self._length_m = dice, length_m
         self._taken = np.zeros((round(length_m / PLAN_CELL_M), round(2 * HALF_WIDTH_M / PLAN_CELL_M)), bool)
-        self._clutter, self._crowd = dice.scale(0.4, 2.0), dice.scale(0.4, 2.5)
+        self._clutter, self._crowd = dice.scale(0.5, 2.5), dice.scale(0.3, 2.5)
+        self._rural = dice.chance(0.2)
 
         lane = dice.uniform(2.8, 3.7)
         lanes = (dice.choice((0, 0, 0, 1, 2)), dice.choice((0, 1, 1, 1, 2, 3)))  # to the right and to the left
@@ -86,7 +87,7 @@ class Street:
 
     def _traffic(self, y: float, yaw: float, speed_mps: float, span: Span) -> None:
         dice = self._dice
-        for vehicle, x in self._queue(span, dice.scale(4, 60) + speed_mps):
+        for vehicle, x in self._queue(span, dice.scale(5, 120) + speed_mps):
             self.add(vehicle, x, y + dice.gauss(0, 0.2), yaw + dice.gauss(0, 0.03) * (speed_mps == 0), speed_mps)
 
     def _roadside(self, side: int, edge: float) -> Span:
@@ -95,10 +96,10 @@ class Street:
         track = dice.uniform(0.6, 1.6)
         speed, yaw = dice.uniform(2, 8), math.pi * dice.chance(0.5 + 0.4 * side)
         for _ in self._times(self._length_m / 70 * self._crowd):
-            x = dice.uniform(0, self._length_m)
-            self._add_if_free(cyclist(dice), x, side * (edge + track / 2), yaw, speed * dice.uniform(0.9, 1.1))
+            at = dice.uniform(0, self._length_m)
+            self._add_if_free(cyclist(dice), at, side * (edge + track / 2), yaw, speed * dice.uniform(0.9, 1.1))
         edge += track * dice.chance(0.7)
-        parking = dice.choices((0.0, 2.1, 5.0), (0.3, 0.55, 0.15))[0]
+        parking = dice.choices((0.0, 2.1, 5.0), (5.0 if self._rural else 0.3, 0.55, 0.15))[0]
         kerb = edge + parking
         verge = kerb + dice.scale(1.0, 6.0)
         start = 0.0
@@ -108,8 +109,12 @@ class Street:
             if dice.chance(0.13):
                 self._side_street(side, x, edge)
                 continue
-            if parking and dice.chance(0.8):
+            if parking and dice.chance(0.7):
                 self._park(x, side * (edge + parking / 2), parallel=parking < 3)
+            elif dice.chance(0.6):
+                self._border(x, side * (edge + dice.uniform(1.0, 1.8)))
+            if parking:
+                self._scatter(scenery.YARD, x, (side * (edge + 1), side * kerb), 0.5)
             self._plot(side, x, verge)
             self._pavement(x, (side * kerb, side * verge))
         return kerb if dice.chance(0.8) else edge, verge
@@ -129,6 +134,14 @@ class Street:
                 turn = dice.gauss(0, 0.04) + math.pi * dice.chance(0.5)
                 self.add(car(dice), at + dice.gauss(0, 0.1), y + dice.gauss(0, 0.3), yaw + turn)
 
+    def _border(self, x: Span, y: float) -> None:
+        """Planting or barriers just where parked cars would be."""
+        dice, at = self._dice, x[0]
+        make = dice.choice((scenery.hedge, scenery.hedge, scenery.thicket, scenery.thicket, scenery.fence))
+        while at + (length := dice.scale(2.5, 20)) < x[1] + 3:
+            self.add(make(dice, length), at + length / 2, y + dice.gauss(0, 0.15), dice.gauss(0, 0.02))
+            at += length + dice.scale(0.2, 4)
+
     def _pavement(self, x: Span, y: Span) -> None:
         dice, length = self._dice, x[1] - x[0]
         self._people(x, y, length / 22 * self._crowd, along=0.75)
@@ -137,7 +150,7 @@ class Street:
             yaw = dice.choice((0.0, math.pi / 2))
             for at in np.arange(x[0], x[1], dice.scale(1.0, 8.0)).tolist()[:10]:
                 self._add_if_free(thing, at, y[0] + math.copysign(0.5, y[0]), yaw)
-        self._scatter(scenery.FURNITURE, x, y, length / 6)
+        self._scatter(scenery.GREENERY if self._rural else scenery.FURNITURE, x, y, length / 6)
 
     def _people(self, x: Span, y: Span, groups: float, along: float) -> None:
         dice = self._dice
@@ -161,7 +174,8 @@ class Street:
             self._add_if_free(scenery.pick(dice, mix), dice.uniform(*x), dice.uniform(*y), yaw)
 
     def _boundary(self, x: float, y: float, length: float, yaw: float) -> None:
-        self.add(self._dice.choice((scenery.hedge, scenery.fence, scenery.fence))(self._dice, length), x, y, yaw)
+        make = self._dice.choice((scenery.hedge, scenery.thicket, scenery.fence, scenery.fence, scenery.fence))
+        self.add(make(self._dice, length), x, y, yaw)
 
     def _house(self, side: int, x: Span, front: float, askew: bool) -> None:
         dice = self._dice
@@ -187,7 +201,8 @@ class Street:
 
     def _plot(self, side: int, x: Span, verge: float) -> None:
         dice, length, middle = self._dice, x[1] - x[0], sum(x) / 2
-        kind = dice.choices(("terrace", "garden", "car park", "green", "yard", "square"), (22, 24, 20, 16, 10, 8))[0]
+        kinds = ("terrace", "garden", "car park", "green", "yard", "square")
+        kind = dice.choices(kinds, (24, 28, 17, 200 if self._rural else 12, 11, 8))[0]
         if kind == "terrace":
             self._house(side, x, verge + dice.uniform(0.0, 1.5), askew=False)
             return
@@ -198,7 +213,7 @@ class Street:
             self._boundary(middle - 1.5, side * (verge + 0.5), length - 3, 0.0)
         if dice.chance(0.3):
             self._boundary(x[0], sum(y) / 2, depth, math.pi / 2)
-        if dice.chance(0.7):
+        if dice.chance(0.3 if kind == "green" else 0.75):
             self._house(side, (x[0] + dice.uniform(0, 3), x[1] - dice.uniform(0, 3)), verge + depth, askew=True)
         if kind == "car park":
             row = verge + dice.uniform(3.3, 5)
@@ -214,7 +229,7 @@ class Street:
             "garden": (scenery.GREENERY, 25),
             "car park": (scenery.FURNITURE, 120),
             "green": (scenery.GREENERY, 30),
-            "yard": (scenery.YARD, 40),
+            "yard": (scenery.YARD, 35),
             "square": (scenery.FURNITURE, 50),
         }[kind]
         self._scatter(mix, x, y, area / spacing_m2)
