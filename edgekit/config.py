@@ -4,7 +4,7 @@ import math
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -12,6 +12,7 @@ from edgekit_runtime.errors import EdgekitError, unknown_name
 from edgekit_runtime.eventifier import eventifier_settings
 from edgekit_runtime.sensors import read_toml
 from edgekit_runtime.stages import FEATURES, SWEEP_MODES
+from edgekit_targets.board import describe
 
 PRESETS = Path(__file__).parent / "presets"
 MAX_GRID_SIDE = 4096
@@ -22,6 +23,9 @@ PointCount = Annotated[int, Field(ge=1, le=2**24)]
 
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+TableType = TypeVar("TableType", bound=Table)
 
 
 class Budget(Table):
@@ -167,23 +171,16 @@ class PipelineConfig(Table):
 
 def load_pipeline(source: str | Path, settings: Sequence[str] = ()) -> PipelineConfig:
     """A preset or a TOML file, changed by `settings` such as "window.sweeps=5"."""
-    table = _read(source)
+    return validated(PipelineConfig, source, _read(source), settings)
+
+
+def validated(schema: type[TableType], source: str | Path, table: dict[str, Any], settings: Sequence[str]) -> TableType:
     for setting in settings:
         table = _merged(table, parse_setting(setting))
     try:
-        return PipelineConfig.model_validate(table)
+        return schema.model_validate(table)
     except ValidationError as error:
         raise EdgekitError(f"{source}{' with --set' if settings else ''}: {describe(error)}") from None
-
-
-def describe(error: ValidationError) -> str:
-    """Each fault with its key, unknown keys first: a misspelt key also shows up as a missing one."""
-    faults = []
-    for fault in sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden"):
-        key = ".".join(map(str, fault["loc"]))
-        unknown = fault["type"] == "extra_forbidden"
-        faults.append(f"unknown key '{key}'" if unknown else f"{key}: {fault['msg'].removeprefix('Value error, ')}")
-    return "; ".join(faults)
 
 
 def parse_setting(setting: str) -> dict[str, Any]:

@@ -8,9 +8,9 @@ import typer
 
 from edgekit_runtime import EdgekitError
 
-from . import eventify, inspect, simulate, train
+from . import boards, compile, eventify, inspect, simulate, train
 
-COMMANDS = (inspect.inspect, eventify.eventify, simulate.simulate, train.train)
+COMMANDS = (compile.compile, boards.boards, inspect.inspect, eventify.eventify, simulate.simulate, train.train)
 
 EXIT_BAD_INPUT = 2
 

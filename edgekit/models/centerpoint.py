@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from edgekit.config import DetectorConfig
-from edgekit_export.torch_ops import scatter_max
 
 HEATMAP_PRIOR_LOGIT = -2.19
 BACKBONE_EPS = 1e-3
@@ -67,7 +66,9 @@ class Trunk(nn.Module):
 
     def scatter(self, features: Tensor, cells: Tensor, shape: Sequence[int]) -> Tensor:
         """The pillar image for (batch, rows, columns); `cells` index that shape, flattened."""
-        grid = scatter_max(self.encoder(features), cells, math.prod(shape))
+        encoded = self.encoder(features)
+        grid = encoded.new_zeros(math.prod(shape), encoded.shape[1])
+        grid.scatter_reduce_(0, cells.long()[:, None].expand_as(encoded), encoded, "amax")
         return grid.reshape(*shape, -1).permute(0, 3, 1, 2)
 
     def backbone(self, image: Tensor) -> Tensor:

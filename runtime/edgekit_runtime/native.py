@@ -52,12 +52,17 @@ def pointer(c_type: str, array: NDArray[Any]) -> Any:
     return ffi.cast(f"{c_type} *", array.__array_interface__["data"][0])
 
 
-def sensor_struct(sensor: Sensor) -> Any:
+def sensor_fields(sensor: Sensor) -> dict[str, Any]:
+    """The fields of an edgekit_sensor after its size, in order."""
     fields = dataclasses.asdict(sensor)
     del fields["rate_hz"]
     if sensor.height_m is None:
         fields["height_m"] = math.nan
-    return new_struct("edgekit_sensor", **fields)
+    return fields
+
+
+def sensor_struct(sensor: Sensor) -> Any:
+    return new_struct("edgekit_sensor", **sensor_fields(sensor))
 
 
 class ScanView:

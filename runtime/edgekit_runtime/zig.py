@@ -38,7 +38,7 @@ def zig(*arguments: str | os.PathLike[str], folder: Path | None = None) -> None:
 def cached(name: str, key: Sequence[str], build: Callable[[Path], None]) -> Path:
     """A folder that `build` has filled, made once for each key and each state of the C sources."""
     digest = hashlib.sha256(repr([*key, *C_FLAGS]).encode())
-    for path in sorted([*SOURCES.glob("*.[ch]"), *INCLUDE.glob("*.h")]):
+    for path in sorted([*SOURCES.glob("**/*.[ch]"), *INCLUDE.glob("*.h")]):
         digest.update(path.read_bytes())
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "edgekit"
     folder = root / f"{name}-{digest.hexdigest()[:20]}"

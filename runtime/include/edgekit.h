@@ -26,7 +26,7 @@ typedef enum {
     EDGEKIT_BAD_STRUCT_SIZE = 3, /* struct_size is not one that this version knows */
     EDGEKIT_BAD_POSE = 4,        /* not finite, or not rigid within 1e-3 */
     EDGEKIT_OVER_CAPACITY = 5,   /* more rows than the handle was made for */
-    EDGEKIT_BAD_INDEX = 6,       /* a scatter index lies outside its grid */
+    EDGEKIT_BAD_INDEX = 6,       /* a gather or scatter index is out of range */
     EDGEKIT_ARENA_TOO_SMALL = 10,
     EDGEKIT_ARENA_MISALIGNED = 11,
     EDGEKIT_WRONG_CPU = 20,    /* this processor lacks an instruction set that the bundle uses */
@@ -101,7 +101,7 @@ edgekit_status edgekit_eventifier_reset(edgekit_eventifier *eventifier);
 
 /* The constant descriptor that a bundle's generated code exports. */
 typedef struct edgekit_bundle edgekit_bundle;
-extern const edgekit_bundle edgekit_this_bundle;
+const edgekit_bundle *edgekit_get_bundle(void);
 
 typedef enum { EDGEKIT_STEP_NAMES = 0, EDGEKIT_CLASS_NAMES = 1, EDGEKIT_KERNEL_NAMES = 2 } edgekit_name_list;
 

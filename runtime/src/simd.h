@@ -60,6 +60,12 @@ VINLINE void v_store_flags(uint8_t *to, vint mask) {
     memcpy(to, &flags, sizeof flags);
 }
 
+VINLINE vint v_load_flags(const uint8_t *from) {
+    vbyte flags;
+    memcpy(&flags, from, sizeof flags);
+    return __builtin_convertvector(flags, vint) != 0;
+}
+
 VINLINE int32_t v_sum_int(vint v) {
     int32_t sum = 0;
     for (int i = 0; i < LANES; i++) sum += v[i];

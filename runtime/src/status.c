@@ -15,7 +15,7 @@ const char *edgekit_status_text(edgekit_status status) {
     case EDGEKIT_OVER_CAPACITY:
         return "there are more rows than the capacity";
     case EDGEKIT_BAD_INDEX:
-        return "a scatter index lies outside its grid";
+        return "a gather or scatter index is out of range";
     case EDGEKIT_ARENA_TOO_SMALL:
         return "the arena is smaller than the queried size";
     case EDGEKIT_ARENA_MISALIGNED:

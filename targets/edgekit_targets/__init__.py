@@ -1,0 +1,1 @@
+"""Boards, toolchains, operators and the schedule templates that turn them into kernels."""

@@ -1,0 +1,124 @@
+"""The frame lane of a pillar CenterPoint: which core functions and graphs run, over which buffers."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from edgekit_export.bundle import write_program
+from edgekit_export.driver import Lane
+from edgekit_export.graph import Graph
+from edgekit_export.onnx_import import add_onnx
+from edgekit_export.reference import Array
+from edgekit_export.torch_export import export_onnx
+from edgekit_runtime import EdgekitError, load_sensor
+from edgekit_runtime.stages import Window, pillars
+from edgekit_targets.board import Board
+from edgekit_targets.operators import CoreCall, Out, Struct
+from edgekit_targets.tensor import Count, Tensor
+
+from ..config import PipelineConfig
+from ..models.centerpoint import CenterPoint
+from ..models.weights import load_weights
+from .selftest import write_self_test
+
+ONNX_FILES = {"trunk": "trunk.onnx", "regression": "regression.onnx"}
+EXAMPLE_POINTS = 4000
+
+
+def write_lidar_bundle(folder: Path, config: PipelineConfig, board: Board, weights: Path | None) -> dict[str, Any]:
+    detector, weights = config.detector, weights or config.detector.weights
+    if weights is None:
+        raise EdgekitError("this pipeline has no weights: train it, then pass --weights detector=FILE")
+    model = CenterPoint(detector)
+    load_weights(model, weights)
+    trunk, regression = _export(folder, config, model)
+
+    window = config.window_settings()
+    lane = Lane(config.budget.frame_ms, window, detector.classes, detector.max_boxes * len(detector.groups))
+    return {
+        "kind": "lidar",
+        "onnx": ONNX_FILES,
+        "self_test": True,
+        **write_program(folder, _graph(config, trunk, regression), lane, board),
+        "pipeline": config.model_dump(mode="json", exclude={"detector": {"weights"}}),
+        "stages": {"window": window, "grid": detector.grid_settings(), "heads": detector.head_settings()},
+    }
+
+
+def _names(prefix: str, config: PipelineConfig) -> list[str]:
+    return [f"{prefix}_{group}" for group in range(len(config.detector.groups))]
+
+
+def _example_scan(config: PipelineConfig, rng: np.random.Generator) -> Array:
+    """Clumps of points, so that many share a pillar and much of the grid stays empty."""
+    low, high = np.reshape(config.detector.range_m, (2, 3))
+    centers = rng.uniform([*low[:2], -1.5, 0.2], [*high[:2], -0.5, 0.8], (EXAMPLE_POINTS // 100, 4))
+    spread = rng.normal(0, [0.8, 0.8, 0.4, 0.1], (EXAMPLE_POINTS, 4))
+    return (centers.repeat(100, axis=0) + spread).astype(np.float32)
+
+
+def _export(folder: Path, config: PipelineConfig, model: CenterPoint) -> tuple[onnx.ModelProto, onnx.ModelProto]:
+    """Writes the two ONNX files and the self-test."""
+    rng = np.random.default_rng(0)
+    scan = _example_scan(config, rng)
+    cloud = Window(load_sensor("hdl64e"), config.window_settings()).push(scan, None, 0)
+    features, cells = pillars(cloud, config.detector.grid_settings())
+    traced = {"features": np.zeros((7, features.shape[1]), np.float32), "cells": np.zeros(7, np.int32)}
+    examples = [traced, {"features": features, "cells": cells}]
+    heatmap_names, cell_names = _names("heatmap", config), _names("cells", config)
+    counts = {"features": "points", "cells": "points"}
+    trunk, (shared, *heatmaps) = export_onnx(model.trunk, examples, ["shared", *heatmap_names], counts)
+
+    size = shared[0, 0].size
+    examples = [{"shared": shared} | {name: rng.integers(0, size, n, np.int32) for name in cell_names} for n in (7, 40)]
+    counts = dict(zip(cell_names, _names("candidates", config), strict=True))
+    regression, _ = export_onnx(model.regression, examples, _names("boxes", config), counts)
+
+    onnx.save(trunk, folder / ONNX_FILES["trunk"])
+    onnx.save(regression, folder / ONNX_FILES["regression"])
+    write_self_test(folder, {"points": scan}, dict(zip(heatmap_names, heatmaps, strict=True)))
+    return trunk, regression
+
+
+def _graph(config: PipelineConfig, trunk: onnx.ModelProto, regression: onnx.ModelProto) -> Graph:
+    detector, graph = config.detector, Graph()
+
+    def call(function: str, *arguments: Tensor | Count | Out | Struct | str) -> None:
+        graph.add(CoreCall(f"edgekit_{function}", list(arguments)), function)
+
+    graph.begin_step("eventify")
+    call("window_eventify", "c->window", "c->scan", "c->frame")
+    graph.begin_step("window")
+    call("window_stack", "c->window", "c->frame")
+
+    graph.begin_step("pillars")
+    points, (rows, columns) = Count("points", config.window.max_points), detector.grid_shape
+    features, cells = Tensor("features", (points.var, len(detector.features))), Tensor("cells", (points.var,), "int32")
+    outputs = map(Out, (Tensor("sums", (rows * columns + 1, 4)), features, cells, points))
+    grid = Struct("edgekit_grid", detector.grid_settings())
+    call("pillars", grid, "edgekit_window_cloud(c->window)", *outputs, "c->frame")
+
+    graph.begin_step("trunk")
+    graph.outputs = add_onnx(graph, trunk, {"features": features, "cells": cells})
+    chosen = {"shared": graph.outputs.pop("shared")}
+
+    graph.begin_step("select")
+    groups = []
+    for group, settings in enumerate(detector.head_settings()):
+        head, count = Struct("edgekit_head", settings), Count(f"candidates_{group}", detector.max_candidates)
+        keys, cells = Tensor("keys", (count.var,), "uint64"), Tensor("cells", (count.var,), "int32")
+        call("select", head, graph.outputs[f"heatmap_{group}"], Out(keys), Out(cells), Out(count))
+        chosen[f"cells_{group}"] = graph.outputs[f"cells_{group}"] = cells
+        groups.append((head, keys, count))
+
+    graph.begin_step("regression")
+    boxes = add_onnx(graph, regression, chosen)
+    graph.outputs |= boxes
+
+    graph.begin_step("decode")
+    to_detector = "edgekit_window_to_detector(c->window)"
+    for (head, keys, count), rows_of_group in zip(groups, boxes.values(), strict=True):
+        call("decode", head, keys, rows_of_group, count, to_detector, "c->boxes", "&c->frame->box_count")
+    return graph

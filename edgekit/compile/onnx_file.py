@@ -1,0 +1,99 @@
+"""A bundle of one ONNX file: tensors in, tensors out."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import onnx
+from pydantic import Field
+
+from edgekit_export.bundle import write_program
+from edgekit_export.driver import Lane
+from edgekit_export.graph import Graph
+from edgekit_export.onnx_import import add_onnx, graph_inputs, load_onnx
+from edgekit_export.reference import Array, run_reference
+from edgekit_runtime.errors import EdgekitError, unknown_name
+from edgekit_targets.board import Board
+from edgekit_targets.tensor import Count, Tensor
+
+from ..config import Budget, Table, validated
+from .selftest import write_self_test
+
+MODEL_FILE = "model.onnx"
+# Without a setting, a count's capacity is as many rows as fit this many input elements.
+DEFAULT_ELEMENTS, MAX_DEFAULT_ROWS = 2**21, 2**18
+SELF_TEST_ROWS = 3
+
+Sizes = dict[str, Annotated[int, Field(ge=1, le=2**30)]]
+
+
+class OnnxSettings(Table):
+    budget: Budget = Budget()
+    capacity: Sizes = Field(default_factory=dict)  # of named leading dimensions, which vary at run time
+    size: Sizes = Field(default_factory=dict)  # fixes any named dimension
+
+
+def write_onnx_bundle(folder: Path, path: Path, board: Board, changes: Sequence[str]) -> dict[str, Any]:
+    settings, model = validated(OnnxSettings, path, {}, changes), load_onnx(path)
+    try:
+        graph = Graph()
+        graph.inputs = _inputs(model, settings)
+        graph.begin_step("model")
+        graph.outputs = add_onnx(graph, model, graph.inputs)
+        fields = write_program(folder, graph, Lane(settings.budget.frame_ms), board)
+    except EdgekitError as error:
+        raise EdgekitError(f"{path}: {error}") from None
+    onnx.save(model, folder / MODEL_FILE)
+    rng = np.random.default_rng(0)
+    examples = {name: _example(tensor, rng) for name, tensor in graph.inputs.items()}
+    try:
+        expected = run_reference(model, examples)
+    except Exception:  # ONNX Runtime's errors share no type; not every model accepts made-up inputs
+        expected = {}
+    write_self_test(folder, examples, expected)
+    return {"kind": "onnx", "onnx": {"model": MODEL_FILE}, "self_test": bool(expected), **fields}
+
+
+def _example(tensor: Tensor, rng: np.random.Generator) -> Array:
+    pairs = zip(tensor.shape, tensor.extents, strict=True)
+    shape = [most if isinstance(size, int) else min(most, SELF_TEST_ROWS) for size, most in pairs]
+    return np.asarray(
+        rng.standard_normal(shape) if "float" in tensor.dtype else rng.integers(0, 2, shape), tensor.dtype
+    )
+
+
+def _inputs(model: onnx.ModelProto, settings: OnnxSettings) -> dict[str, Tensor]:
+    """Fixes the sizes that the settings give, in the model too."""
+    values = graph_inputs(model)
+    for value in values:
+        if not value.type.tensor_type.HasField("shape"):
+            raise EdgekitError(f"input '{value.name}' is not a tensor of known rank")
+        for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+            if not dim.dim_param and not (dim.HasField("dim_value") and dim.dim_value >= 0):
+                dim.dim_param = f"{value.name}_{axis}".replace(".", "_")
+    named = {dim.dim_param for value in values for dim in value.type.tensor_type.shape.dim} - {""}
+    for name in (*settings.capacity, *settings.size):
+        if name not in named:
+            raise EdgekitError(unknown_name("dimension", name, named))
+
+    counts: dict[str, Count] = {}
+    inputs = {}
+    for value in values:
+        dims = value.type.tensor_type.shape.dim
+        for axis, dim in enumerate(dims):
+            if dim.dim_param in settings.size:
+                dim.dim_value = settings.size[dim.dim_param]
+            elif dim.dim_param and axis:
+                raise EdgekitError(
+                    f"dimension {axis} of input '{value.name}' varies, which only a leading one may; "
+                    f"fix it with --set size.{dim.dim_param}=N"
+                )
+        shape: list[Any] = [dim.dim_value for dim in dims]
+        if dims and (name := dims[0].dim_param):
+            default = min(MAX_DEFAULT_ROWS, max(1, DEFAULT_ELEMENTS // max(1, math.prod(shape[1:]))))
+            shape[0] = counts.setdefault(name, Count(name, settings.capacity.get(name, default))).var
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+        inputs[value.name] = Tensor(value.name, shape, dtype.name)
+    return inputs

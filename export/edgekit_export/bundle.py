@@ -1,0 +1,119 @@
+"""Compiles a graph and writes the files of a bundle."""
+
+import hashlib
+import importlib.metadata
+import json
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from edgekit_runtime.bundle import FORMAT_VERSION, MANIFEST, RUNNER, sha256_of
+from edgekit_runtime.native import sensor_fields
+from edgekit_runtime.sensors import SENSORS
+from edgekit_runtime.zig import INCLUDE
+from edgekit_targets import toolchain
+from edgekit_targets.board import Board
+from edgekit_targets.codegen import write_objects
+from edgekit_targets.cpu.lower import lower
+from edgekit_targets.kernel import Call
+from edgekit_targets.tensor import Tensor, count_of
+
+from .driver import TEMPLATES, Driver, Lane, render
+from .fusion import fuse
+from .graph import Graph
+from .layout import assign_layouts
+from .memory import plan_memory
+from .sink_gathers import sink_gathers
+from .skip_tiles import skip_tiles
+from .sparse import Planner
+
+EXPORTS = "{ global: edgekit_*; local: edgekit_kernel_*; *; };\n"
+
+
+def schedule(graph: Graph, board: Board) -> list[Call]:
+    """The whole compiler after the import: rewrites, layouts and templates."""
+    fuse(graph)
+    planner = Planner(graph, board)
+    sink_gathers(planner)
+    skip_tiles(planner)
+    graph.sort()
+    assign_layouts(graph, board)
+    calls = []
+    for op in graph.operators:
+        for call in lower(op, board):
+            call.step = op.step
+            calls.append(call)
+    return calls
+
+
+def write_program(folder: Path, graph: Graph, lane: Lane, board: Board) -> dict[str, Any]:
+    """Writes the libraries, the runner and the headers, and returns what the manifest says of them."""
+    calls = schedule(graph, board)
+    plan = plan_memory(calls, *([t.layout.storage for t in ports.values()] for ports in (graph.inputs, graph.outputs)))
+    driver = Driver(plan)
+    with tempfile.TemporaryDirectory() as temporary:
+        build = Path(temporary)
+        source = driver.source(graph, calls, lane, board)
+        digest = hashlib.sha256(source.encode())
+        with (build / "weights.bin").open("wb") as file:
+            for chunk in plan.weights:
+                file.write(chunk)
+                digest.update(chunk)
+            weight_bytes = file.tell()
+        # Zig's cache does not see the embedded file, so the source names its contents.
+        (build / "driver.c").write_text(f"/* {digest.hexdigest()} */\n{source}", encoding="ascii")
+        (build / "exports.map").write_text(EXPORTS)
+        objects = [
+            *write_objects(board, driver.functions, build),
+            toolchain.compile_c(board, build / "driver.c", build / "driver.o"),
+            *toolchain.core_objects(board),
+        ]
+        toolchain.archive(objects, folder / "libedgekit.a")
+        # The loader knows libraries by name, so a process that loads two bundles needs two names.
+        library = folder / f"libedgekit-{sha256_of(folder / 'libedgekit.a')[:12]}.so"
+        toolchain.link_shared(board, objects, build / "exports.map", library)
+    (folder / "libedgekit.so").symlink_to(library.name)
+    toolchain.link_runner(board, library, folder / RUNNER)
+    for path in (INCLUDE / "edgekit.h", TEMPLATES / "edgekit-config.cmake", TEMPLATES / "edgekit.pc"):
+        shutil.copyfile(path, folder / path.name)
+    sensors = {name: sensor_fields(sensor) for name, sensor in SENSORS.items()}
+    (folder / "edgekit_sensors.h").write_text(render("edgekit_sensors.h.jinja", sensors=sensors))
+    return {
+        "board": board.model_dump(),
+        "precision": "fp32",
+        "library": library.name,
+        "steps": graph.steps,
+        "classes": list(lane.classes),
+        "budget": {"frame_ms": lane.budget_ms},
+        "inputs": _ports(graph.inputs),
+        "outputs": _ports(graph.outputs),
+        "memory": {
+            "buffer_bytes": plan.memory_bytes,
+            "scratch_bytes": plan.scratch_bytes,
+            "weight_bytes": weight_bytes,
+        },
+    }
+
+
+def _ports(tensors: Mapping[str, Tensor]) -> list[dict[str, Any]]:
+    """Shapes are at capacity; `count` names the leading dimension if it varies."""
+    return [
+        {"name": name, "dtype": tensor.dtype, "shape": tensor.extents}
+        | {"count": count.name if tensor.shape and (count := count_of(tensor.shape[0])) else None}
+        for name, tensor in tensors.items()
+    ]
+
+
+def write_manifest(folder: Path, fields: Mapping[str, Any]) -> None:
+    """Last, because it holds the checksums of all the other files."""
+    files = sorted(path for path in folder.iterdir() if not path.is_symlink())
+    manifest = {
+        "format": "edgekit-bundle",
+        "format_version": FORMAT_VERSION,
+        "edgekit_version": importlib.metadata.version("edgekit-perception"),
+        **fields,
+        "checksums": {path.name: sha256_of(path) for path in files},
+    }
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")

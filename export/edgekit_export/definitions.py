@@ -1,0 +1,137 @@
+"""Compute definitions of the Relax operators whose own are unsafe, serial or hard to fuse."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from tvm import tirx
+
+from edgekit_runtime import EdgekitError
+from edgekit_targets.expr import Dim, Expr, cast, index, new_var
+from edgekit_targets.operators import Concat, CoreCall, Scatter, Stage
+from edgekit_targets.tensor import Tensor
+
+from .graph import Graph
+
+
+def _checked(graph: Graph, indices: Tensor, size_at: Callable[[Sequence[Expr]], Dim], name: str) -> None:
+    """Makes a run fail with a status if an index is out of range."""
+
+    def outside(_axes: Sequence[Expr], over: Sequence[Expr]) -> Expr:
+        value, size = index(indices[over]), size_at(over)
+        return cast("int32", tirx.any(value < -size, value >= size))
+
+    flag = graph.compute(Stage.reduce(Tensor("check", (), "int32"), "max", 0, indices.shape, outside))
+    if flag.value is None:
+        graph.add(CoreCall("edgekit_check_indices", [flag]), "check")
+    elif flag.value:
+        raise EdgekitError(f"a constant index of {name} is out of range")
+
+
+def _wrapped(value: Expr, size: Dim) -> Expr:
+    """A negative index counts from the end."""
+    value = index(value)
+    return tirx.Select(value < 0, value + size, value)
+
+
+def _along(graph: Graph, data: Tensor, indices: Tensor, axis: int, name: str) -> Callable[[Sequence[Expr]], Expr]:
+    _checked(graph, indices, lambda _: data.shape[axis], name)
+    return lambda at: _wrapped(indices[at], data.shape[axis])
+
+
+def _tuples(graph: Graph, sizes: Sequence[Dim], indices: Tensor, name: str) -> Callable[[Sequence[Expr]], list[Expr]]:
+    """For indices whose last axis lists coordinates."""
+    sizes = sizes[: indices.shape[-1]]
+
+    def size_at(at: Sequence[Expr]) -> Expr:
+        return sum(tirx.Select(at[-1] == i, index(size), index(0)) for i, size in enumerate(sizes))
+
+    _checked(graph, indices, size_at, name)
+    return lambda at: [_wrapped(indices[(*at, i)], size) for i, size in enumerate(sizes)]
+
+
+def take(graph: Graph, output: Tensor, attrs: Any, data: Tensor, indices: Tensor) -> Tensor:
+    axis = int(attrs.axis or 0) % len(data.shape)
+    chosen, end = _along(graph, data, indices, axis, "Gather"), axis + len(indices.shape)
+    return graph.compute(Stage.compute(output, lambda *i: data[(*i[:axis], chosen(i[axis:end]), *i[end:])]))
+
+
+def gather_elements(graph: Graph, output: Tensor, attrs: Any, data: Tensor, indices: Tensor) -> Tensor:
+    axis = int(attrs.axis) % len(data.shape)
+    chosen = _along(graph, data, indices, axis, "GatherElements")
+    return graph.compute(Stage.compute(output, lambda *i: data[(*i[:axis], chosen(i), *i[axis + 1 :])]))
+
+
+def gather_nd(graph: Graph, output: Tensor, attrs: Any, data: Tensor, indices: Tensor) -> Tensor:
+    batch, end = int(attrs.batch_dims), len(indices.shape) - 1
+    chosen = _tuples(graph, data.shape[batch:], indices, "GatherND")
+    return graph.compute(Stage.compute(output, lambda *i: data[(*i[:batch], *chosen(i[:end]), *i[end:])]))
+
+
+def scatter_elements(graph: Graph, output: Tensor, attrs: Any, base: Tensor, indices: Tensor, values: Tensor) -> Tensor:
+    axis, i = int(attrs.axis) % len(base.shape), [new_var() for _ in indices.shape]
+    at = (*i[:axis], _along(graph, base, indices, axis, "ScatterElements")(i), *i[axis + 1 :])
+    domain = dict(zip(i, indices.shape, strict=True))
+    graph.add(Scatter(output, base, domain, at, values[i], str(attrs.reduction)), "scatter")
+    return output
+
+
+def scatter_nd(graph: Graph, output: Tensor, attrs: Any, base: Tensor, indices: Tensor, values: Tensor) -> Tensor:
+    end, i = len(indices.shape) - 1, [new_var() for _ in values.shape]
+    at = (*_tuples(graph, base.shape, indices, "ScatterND")(i[:end]), *i[end:])
+    domain = dict(zip(i, values.shape, strict=True))
+    graph.add(Scatter(output, base, domain, at, values[i], str(attrs.reduction)), "scatter")
+    return output
+
+
+def concat(graph: Graph, output: Tensor, attrs: Any, parts: list[Tensor]) -> Tensor:
+    axis = int(attrs.axis or 0) % len(output.shape)
+    if all(part.value is not None for part in parts):
+        return Tensor.constant(np.concatenate([part.value for part in parts if part.value is not None], axis))
+    graph.add(Concat(output, tuple(part for part in parts if part.size), axis), "concat")
+    return output
+
+
+def batch_norm(graph: Graph, output: Tensor, attrs: Any, data: Tensor, *statistics: Tensor) -> list[Tensor]:
+    gamma, beta, mean, variance = statistics
+    scale = graph.compute(Stage.compute(gamma.like(), lambda c: gamma[c,] / tirx.sqrt(variance[c,] + attrs.epsilon)))
+    shift = graph.compute(Stage.compute(gamma.like(), lambda c: beta[c,] - mean[c,] * scale[c,]))
+    axis = int(attrs.axis)
+    return [
+        graph.compute(Stage.compute(output, lambda *i: data[i] * scale[i[axis],] + shift[i[axis],])),
+        mean,
+        variance,
+    ]
+
+
+def arg_extreme(kind: str, graph: Graph, output: Tensor, attrs: Any, data: Tensor) -> Tensor:
+    """The extreme, and then the first place that holds it: two reductions that vectorise."""
+    axis = int(attrs.axis) % len(data.shape)
+    size = data.shape[axis]
+
+    def element(axes: Sequence[Expr], over: Sequence[Expr]) -> Expr:
+        return data[(*axes[:axis], over[0], *axes[axis + bool(attrs.keepdims) :])]
+
+    limits = np.iinfo(data.dtype) if "int" in data.dtype else None
+    start = {"max": limits.min if limits else -math.inf, "min": limits.max if limits else math.inf}[kind]
+    best = graph.compute(Stage.reduce(Tensor(kind, output.shape, data.dtype), kind, start, [size], element))
+
+    def place(axes: Sequence[Expr], over: Sequence[Expr]) -> Expr:
+        return tirx.Select(element(axes, over) == best[axes], over[0], index(size - 1))
+
+    return graph.compute(Stage.reduce(output, "min", data.extents[axis], [size], place))
+
+
+DEFINITIONS: dict[str, Callable[..., Any]] = {
+    "argmax": functools.partial(arg_extreme, "max"),
+    "argmin": functools.partial(arg_extreme, "min"),
+    "concat": concat,
+    "gather_elements": gather_elements,
+    "gather_nd": gather_nd,
+    "nn.batch_norm": batch_norm,
+    "scatter_elements": scatter_elements,
+    "scatter_nd": scatter_nd,
+    "take": take,
+}

@@ -1,0 +1,151 @@
+"""Gives each tensor its layout. Convolutions keep channels innermost; other operators follow what they read; a copy
+that strides can express becomes a view; and what leaves the graph is row-major."""
+
+import math
+from collections.abc import Sequence
+
+from edgekit_targets.board import Board
+from edgekit_targets.cpu.generic import main_load, stride_along
+from edgekit_targets.cpu.tiling import choose_tiling
+from edgekit_targets.expr import Expr, Load, rewrite
+from edgekit_targets.operators import Concat, Conv, CoreCall, Operator, Scatter, Stage, View
+from edgekit_targets.tensor import Layout, Tensor, dense_strides, tensor_of
+
+from .fusion import channel_axis_in
+from .graph import Graph
+
+
+def assign_layouts(graph: Graph, board: Board) -> None:
+    _Layouts(graph, board).run()
+
+
+def _innermost(axis: int, rank: int) -> list[int]:
+    return [*(i for i in range(rank) if i != axis), axis]
+
+
+def _has_strides(tensor: Tensor, strides: Sequence[int]) -> bool:
+    pairs = zip(tensor.layout.strides, strides, tensor.extents, strict=True)
+    return not tensor.layout.cells and all(have == want or extent <= 1 for have, want, extent in pairs)
+
+
+class _Layouts:
+    def __init__(self, graph: Graph, board: Board) -> None:
+        self.graph, self.board = graph, board
+        self.pending, graph.operators = graph.operators, []
+        self.step = 0
+        self.copies: dict[tuple[Tensor, tuple[int, ...]], Tensor] = {}
+        self.channel_axes = {t: op.channel_axis for op in self.pending if isinstance(op, Conv) for t in op.sources}
+        # Operands of products between two activations, which run fastest on row-major data.
+        self.rereads = {t for op in self.pending if isinstance(op, Stage) for t in op.reads if op.rereads(t)}
+
+    def run(self) -> None:
+        for tensor in self.graph.inputs.values():
+            tensor.allocate()
+        for op in self.pending:
+            self.step = op.step
+            match op:
+                case Stage():
+                    self.stage(op)
+                case Conv():
+                    self.conv(op)
+                case Concat():
+                    self.concat(op)
+                case Scatter(base=base) if base:
+                    self.emit(Stage.copy(op.output, base), "scatter base")
+                    self.emit(op)
+                case CoreCall():
+                    op.arguments = [self.row_major(a) if isinstance(a, Tensor) else a for a in op.arguments]
+                    self.emit(op)
+                case _:
+                    self.emit(op)
+        self.step = len(self.graph.steps) - 1
+        self.graph.outputs = {name: self.row_major(tensor, True) for name, tensor in self.graph.outputs.items()}
+
+    def emit(self, op: Operator, name: str = "") -> None:
+        op.name, op.step = name or op.name, self.step
+        self.graph.operators.append(op)
+
+    def copy(self, tensor: Tensor, order: Sequence[int], in_arena: bool) -> Tensor:
+        if tensor.value is not None and not in_arena:
+            copy = Tensor("constant", tensor.shape, tensor.dtype, tensor.value.copy())
+            copy.allocate(order)
+            return copy
+        key = tensor, tuple(order)
+        if key not in self.copies:
+            self.copies[key] = tensor.like()
+            self.copies[key].allocate(order)
+            self.emit(Stage.copy(self.copies[key], tensor), "layout")
+        return self.copies[key]
+
+    def row_major(self, tensor: Tensor, in_arena: bool = False) -> Tensor:
+        order = range(len(tensor.shape))
+        fits = _has_strides(tensor, dense_strides(tensor.extents, order))
+        return (
+            tensor
+            if fits and not (in_arena and tensor.layout.storage.data is not None)
+            else self.copy(tensor, order, in_arena)
+        )
+
+    def channels_innermost(self, tensor: Tensor, axis: int, in_arena: bool = False) -> Tensor:
+        layout = tensor.layout
+        fits = (
+            layout.cells.channel_axis == axis
+            if layout.cells
+            else layout.strides[axis] == 1 or tensor.extents[axis] == 1
+        )
+        if fits and not (in_arena and layout.storage.data is not None):
+            return tensor
+        return self.copy(tensor, _innermost(axis, len(tensor.shape)), in_arena)
+
+    def conv(self, op: Conv) -> None:
+        def operand(load: Expr) -> Expr:
+            axis = channel_axis_in(load, op.axes[op.channel_axis])
+            return load if axis is None or axis < 0 else self.channels_innermost(tensor_of(load), axis)[load.indices]
+
+        op.sources = tuple(self.channels_innermost(source, op.channel_axis, True) for source in op.sources)
+        op.epilogue = rewrite(op.epilogue, Load, operand)
+        op.tiling = op.tiling or choose_tiling(op, self.board)
+        if not op.writes[0].placed:
+            op.output.allocate(_innermost(op.channel_axis, len(op.axes)), self.board.vector_lanes)
+        self.emit(op)
+
+    def stage(self, op: Stage) -> None:
+        if op.is_copy and self.as_view(op):
+            self.emit(View(op.output, op.reads[0]))
+            return
+        op.output.allocate(self.order_for(op))
+        self.emit(op)
+
+    def as_view(self, op: Stage) -> bool:
+        source = op.reads[0]
+        terms = None if source.layout.cells else op.ranges().linear(source.offset_of(op.body.indices))
+        if terms is None or min(terms) < 0 or source.value is not None:
+            return False
+        if op.output in self.rereads and op.output.extents[-1] > 1 and terms[-2] != 1:
+            return False
+        op.output.layout = Layout(source.layout.storage, tuple(terms[:-1]), source.layout.offset + terms[-1])
+        return True
+
+    def order_for(self, op: Stage) -> list[int]:
+        rank, load = len(op.axes), main_load(op)
+        if op.output in self.channel_axes:
+            return _innermost(self.channel_axes[op.output], rank)
+        if load is None or op.output in self.rereads:
+            return list(range(rank))
+        # An axis that moves irregularly, or not at all, belongs outside.
+        return sorted(range(rank), key=lambda axis: -(stride_along(op, load, op.axes[axis]) or math.inf))
+
+    def concat(self, op: Concat) -> None:
+        if not all(isinstance(part.shape[op.axis], int) for part in op.parts[:-1]):
+            stage = op.as_stage()
+            stage.name = op.name
+            self.stage(stage)
+            return
+        largest = max(op.parts, key=lambda part: part.size)
+        op.output.allocate(self.order_for(Stage.copy(op.output, largest)))
+        whole, start = op.output.layout, 0
+        for part in op.parts:
+            piece = part.like()
+            piece.layout = Layout(whole.storage, whole.strides, start * whole.strides[op.axis])
+            self.emit(Stage.copy(piece, part), op.name)
+            start += part.shape[op.axis]

@@ -1,0 +1,77 @@
+"""The static memory plan: buffers whose lifetimes do not meet share bytes, and weights form one blob."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from edgekit_runtime import EdgekitError
+from edgekit_targets.expr import round_up
+from edgekit_targets.kernel import CACHE_LINE_BYTES, Call, Pointer, Scratch, ZeroOffset
+from edgekit_targets.tensor import Storage
+
+SLACK_BYTES = 2 * CACHE_LINE_BYTES  # whole vectors may run past the end of a buffer
+MAX_MEMORY_BYTES = 2**33  # kernels reach the zeros by a 32-bit count of floats
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    offsets: dict[Storage, int]  # in the arena, or in the weights for storage that has data
+    memory_bytes: int
+    zero_bytes: int
+    scratch_bytes: int
+    weights: list[bytes | memoryview]
+
+
+def _padded(size_bytes: int) -> int:
+    return round_up(size_bytes + SLACK_BYTES, CACHE_LINE_BYTES)
+
+
+def plan_memory(calls: Sequence[Call], inputs: Iterable[Storage], outputs: Iterable[Storage]) -> MemoryPlan:
+    lifetimes = {storage: [-1, -1] for storage in inputs}
+    zero_bytes = scratch_bytes = 0
+    for at, call in enumerate(calls):
+        for argument in call.arguments:
+            if isinstance(argument, Pointer):
+                lifetimes.setdefault(argument.storage, [at, at])[1] = at
+            elif isinstance(argument, ZeroOffset):
+                zero_bytes = max(zero_bytes, _padded(4 * argument.size))
+            elif isinstance(argument, Scratch):
+                scratch_bytes = max(scratch_bytes, argument.offset_bytes + argument.size_bytes)
+    for storage in outputs:
+        lifetimes.setdefault(storage, [-1, -1])[1] = len(calls)
+
+    offsets = _place({storage: life for storage, life in lifetimes.items() if storage.data is None}, zero_bytes)
+    memory_bytes = max((at + _padded(storage.size_bytes) for storage, at in offsets.items()), default=zero_bytes)
+    if memory_bytes > MAX_MEMORY_BYTES:
+        raise EdgekitError(
+            f"the buffers need {memory_bytes / 2**30:.1f} GiB; the limit is {MAX_MEMORY_BYTES >> 30} GiB"
+        )
+
+    weights: list[bytes | memoryview] = []
+    known: dict[bytes, int] = {}
+    size_bytes = 0
+    for storage in lifetimes:
+        if storage.data is not None:
+            data = storage.data.reshape(-1).view("uint8").data
+            key = hashlib.sha256(data).digest()
+            if key not in known:
+                known[key] = size_bytes
+                weights += [data, bytes(_padded(len(data)) - len(data))]
+                size_bytes += _padded(len(data))
+            offsets[storage] = known[key]
+    return MemoryPlan(offsets, memory_bytes, zero_bytes, scratch_bytes, weights)
+
+
+def _place(lifetimes: dict[Storage, list[int]], start: int) -> dict[Storage, int]:
+    """Largest first, each in the lowest gap that is free for all its life."""
+    offsets: dict[Storage, int] = {}
+    for storage in sorted(lifetimes, key=lambda storage: -storage.size_bytes):
+        first, last = lifetimes[storage]
+        rivals = [other for other in offsets if lifetimes[other][0] <= last and first <= lifetimes[other][1]]
+        at = start
+        for other in sorted(rivals, key=offsets.__getitem__):
+            if at + _padded(storage.size_bytes) <= offsets[other]:
+                break
+            at = max(at, offsets[other] + _padded(other.size_bytes))
+        offsets[storage] = at
+    return offsets

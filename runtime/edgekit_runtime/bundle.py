@@ -1,0 +1,68 @@
+"""A bundle's manifest, and the checks made before its native code is loaded."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import platform
+from pathlib import Path
+from typing import Any
+
+from .errors import EdgekitError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+RUNNER = "edgekit-run"
+SELF_TEST = "selftest.npz"
+REBUILD = "compile it again with: edgekit compile SOURCE --board host"
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        for chunk in iter(lambda: file.read(1 << 18), b""):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def read_manifest(bundle: str | os.PathLike[str]) -> dict[str, Any]:
+    path = Path(bundle) / MANIFEST
+    try:
+        manifest = json.loads(path.read_bytes())
+    except OSError as error:
+        raise EdgekitError(f"{bundle}: not a bundle ({MANIFEST}: {error.strerror})") from None
+    except ValueError as error:
+        raise EdgekitError(f"{path}: damaged ({error})") from None
+    if not isinstance(manifest, dict) or manifest.get("format") != "edgekit-bundle":
+        raise EdgekitError(f"{path}: not the manifest of an edgekit bundle")
+    if manifest.get("format_version") != FORMAT_VERSION:
+        version = manifest.get("format_version")
+        raise EdgekitError(f"{bundle}: format version {version}, but this edgekit reads {FORMAT_VERSION}; upgrade it")
+    return manifest
+
+
+def is_bundle(folder: Path) -> bool:
+    try:
+        read_manifest(folder)
+    except EdgekitError:
+        return False
+    return True
+
+
+def checked_file(bundle: str | os.PathLike[str], manifest: dict[str, Any], name: str) -> Path:
+    """A file of the bundle, if it is as it was compiled."""
+    path = Path(bundle).resolve() / name
+    if not path.is_file() or sha256_of(path) != manifest["checksums"].get(name):
+        raise EdgekitError(f"{bundle}: {name} is missing or damaged; copy the bundle again, or {REBUILD}")
+    return path
+
+
+def checked_library(bundle: str | os.PathLike[str], manifest: dict[str, Any]) -> Path:
+    """The shared library, if it is whole and for this machine's architecture."""
+    board = manifest["board"]
+    if board["arch"] != platform.machine():
+        raise EdgekitError(
+            f"{bundle}: it is for {board['name']} ({board['arch']}), not {platform.machine()}; {REBUILD}"
+        )
+    return checked_file(bundle, manifest, manifest["library"])

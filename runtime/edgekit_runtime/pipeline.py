@@ -1,0 +1,206 @@
+"""Runs a bundle from Python. The chain itself runs in C, without the GIL."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+import weakref
+from dataclasses import dataclass
+from typing import Any, Callable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .boxes import Box
+from .bundle import REBUILD, checked_library, read_manifest
+from .errors import EdgekitError, unknown_name
+from .native import ScanView, check, ffi, new_arena, new_struct, read_boxes, sensor_struct
+from .sensors import Sensor, load_sensor
+
+STATUSES = ("on_time", "degraded", "late", "dropped", "empty_input", "error")
+POINT_COUNTS = ("invalid", "over_capacity", "events", "in_window", "in_range")
+MAX_THREADS = 64
+INPUT, OUTPUT = 0, 1
+
+# Takes the step's name, and the kernel's index and name; both are None for the step as a whole.
+Hook = Callable[[str, "int | None", "str | None"], None]
+
+
+@dataclass(frozen=True)
+class Frame:
+    boxes: list[Box]
+    status: str  # one of STATUSES
+    points: dict[str, int]  # by POINT_COUNTS, as edgekit_frame defines them
+    sweeps: int
+    height_m: float  # of the scan's origin over the ground
+    elapsed_us: float
+    step_us: dict[str, float]
+
+    @classmethod
+    def from_c(cls, frame: Any, box_bytes: Any, manifest: Mapping[str, Any]) -> Frame:
+        return cls(
+            read_boxes(box_bytes, manifest["classes"]),
+            STATUSES[frame.status],
+            {name: getattr(frame, f"points_{name}") for name in POINT_COUNTS},
+            frame.sweeps,
+            frame.height_m,
+            frame.elapsed_ns / 1000,
+            {name: ns / 1000 for name, ns in zip(manifest["steps"], frame.step_ns)},
+        )
+
+
+def _destroy(library: Any, handle: Any, owner_pid: int, *_kept_alive: Any) -> None:
+    if os.getpid() == owner_pid:  # a forked child has no workers to join
+        library.edgekit_destroy(handle)
+
+
+class Pipeline:
+    """A loaded bundle. Calls from several threads take turns."""
+
+    def __init__(
+        self,
+        bundle: str | os.PathLike[str],
+        sensor: str | os.PathLike[str] | Sensor = "hdl64e",
+        threads: int = 1,
+        realtime: bool = False,
+        clock_ns: Callable[[], int] | None = None,
+        on_begin: Hook | None = None,
+        on_end: Hook | None = None,
+    ) -> None:
+        if not 1 <= threads <= MAX_THREADS:
+            raise EdgekitError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
+        self.manifest = read_manifest(bundle)
+        self.library = c = ffi.dlopen(str(checked_library(bundle, self.manifest)))
+        descriptor = c.edgekit_get_bundle()
+        missing = c.edgekit_missing_cpu_feature(descriptor)
+        if missing:
+            board, feature = self.manifest["board"]["name"], ffi.string(missing).decode()
+            raise EdgekitError(f"{bundle}: it is for {board}, and this processor lacks {feature}; {REBUILD}")
+        names = (c.edgekit_name(descriptor, c.EDGEKIT_KERNEL_NAMES, i) for i in itertools.count())
+        self.kernels = [ffi.string(name).decode() for name in itertools.takewhile(bool, names)]
+
+        c_sensor = sensor_struct(load_sensor(sensor))
+        callbacks = {
+            name: _hook(hook, self.manifest["steps"], self.kernels)
+            for name, hook in (("on_begin", on_begin), ("on_end", on_end))
+            if hook
+        }
+        if clock_ns:
+            callbacks["clock_ns"] = ffi.callback("int64_t(void *)", lambda _user: clock_ns())
+        config = new_struct("edgekit_config", threads=threads, sensor=c_sensor, realtime=realtime, **callbacks)
+        size, handle = ffi.new("size_t *"), ffi.new("edgekit_pipeline **")
+        check(c, c.edgekit_arena_bytes(descriptor, config, size))
+        arena = new_arena(size[0])
+        check(c, c.edgekit_create(descriptor, config, arena, size[0], handle))
+        self._handle = handle[0]
+        self._finalizer = weakref.finalize(self, _destroy, c, handle[0], os.getpid(), arena, callbacks)
+        self._lock = threading.RLock()
+        self._counters = dict.fromkeys(["frames", *(f"frames_{status}" for status in STATUSES)], 0)
+
+    def close(self) -> None:
+        with self._lock:
+            self._finalizer()
+
+    def __enter__(self) -> Pipeline:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def _open_handle(self) -> Any:
+        if not self._finalizer.alive:
+            raise EdgekitError("the pipeline is closed")
+        return self._handle
+
+    def push_scan(self, points: ArrayLike, pose: ArrayLike | None = None, t_us: int | None = None) -> Frame:
+        """Detects in a scan, (N, 3) or (N, 4 or more) with intensity. Without a pose, it stands alone."""
+        if pose is not None and t_us is None:
+            raise EdgekitError("a scan with a pose needs its time, t_us")
+        c, scan, frame = self.library, ScanView(points, pose, t_us or 0), new_struct("edgekit_frame")
+        with self._lock:
+            status = c.edgekit_push_scan(self._open_handle(), scan.struct, frame)
+            if status != c.EDGEKIT_NOT_FINITE:  # that one is the frame's status, not the caller's fault
+                check(c, status)
+            boxes = ffi.buffer(frame.boxes, frame.box_count * ffi.sizeof("edgekit_box"))
+            result = Frame.from_c(frame, boxes, self.manifest)
+            self._counters["frames"] += 1
+            self._counters[f"frames_{result.status}"] += 1
+        return result
+
+    def reset(self) -> None:
+        """Forgets earlier scans."""
+        with self._lock:
+            self.library.edgekit_reset(self._open_handle())
+
+    def counters(self) -> dict[str, int]:
+        """Frames so far, in all and by status."""
+        return dict(self._counters)
+
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
+        """Runs a bundle of one ONNX file, and returns its outputs by name."""
+        if self.manifest["kind"] != "onnx":
+            raise EdgekitError("this bundle takes scans: call push_scan")
+        arrays = checked_inputs(self.manifest["inputs"], inputs)
+        c = self.library
+        with self._lock:
+            for index, array in enumerate(arrays):
+                check(c, c.edgekit_set_rows(self._open_handle(), index, len(array) if array.ndim else 1))
+                self._tensor(INPUT, index)[...] = array
+            check(c, c.edgekit_run(self._open_handle()))
+            return self.outputs()
+
+    def outputs(self) -> dict[str, NDArray[Any]]:
+        """Copies of the last run's outputs; after a scan, of the network's raw outputs."""
+        with self._lock:
+            return {port["name"]: self._tensor(OUTPUT, i).copy() for i, port in enumerate(self.manifest["outputs"])}
+
+    def _tensor(self, direction: int, index: int) -> NDArray[Any]:
+        tensor = new_struct("edgekit_tensor")
+        check(self.library, self.library.edgekit_get_tensor(self._open_handle(), direction, index, tensor))
+        port = self.manifest["inputs" if direction == INPUT else "outputs"][index]
+        return port_array(port, ffi.buffer(tensor.data, tensor.rows * tensor.row_bytes), tensor.rows)
+
+
+def port_array(port: Mapping[str, Any], data: Any, rows: int) -> NDArray[Any]:
+    """A view of the bytes of one of the manifest's inputs or outputs."""
+    return np.frombuffer(data, port["dtype"]).reshape([rows, *port["shape"][1:]] if port["shape"] else [])
+
+
+def checked_inputs(ports: Sequence[Mapping[str, Any]], inputs: Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
+    """The arrays in the order and the types of the manifest's inputs."""
+    names = [port["name"] for port in ports]
+    for name in inputs:
+        if name not in names:
+            raise EdgekitError(unknown_name("input", name, names))
+    arrays, counts = [], {}  # type: list[NDArray[Any]], dict[str, int]
+    for port in ports:
+        name, shape, count = port["name"], tuple(port["shape"]), port["count"]
+        if name not in inputs:
+            raise EdgekitError(f"input '{name}' is missing")
+        array = np.asarray(inputs[name])
+        if count and array.ndim == len(shape):
+            if len(array) > shape[0]:
+                raise EdgekitError(
+                    f"input '{name}' has {len(array):,} rows, and the capacity is {shape[0]:,}; "
+                    f"compile with --set capacity.{count}={len(array)}"
+                )
+            shape = (counts.setdefault(count, len(array)), *shape[1:])
+        if array.shape != shape:
+            raise EdgekitError(f"input '{name}' must have shape {shape}, not {array.shape}")
+        castable = np.can_cast(array.dtype, port["dtype"], "same_kind")
+        typed = array.astype(port["dtype"], copy=False) if castable else array
+        if not castable or (typed is not array and typed.dtype.kind != "f" and (typed != array).any()):
+            raise EdgekitError(f"input '{name}' must be {port['dtype']}, which cannot hold these {array.dtype} values")
+        arrays.append(typed)
+    return arrays
+
+
+def _hook(hook: Hook, steps: Sequence[str], kernels: Sequence[str]) -> Any:
+    def call(_user: Any, step: int, kernel: int) -> None:
+        hook(steps[step], *((None, None) if kernel < 0 else (kernel, kernels[kernel])))
+
+    return ffi.callback("edgekit_hook", call)
+
+
+load = Pipeline

@@ -1,0 +1,36 @@
+/* Which cells of a sparse tensor need computing, and where their rows are. A mask has one byte a cell. */
+#ifndef EDGEKIT_TILES_H
+#define EDGEKIT_TILES_H
+
+#include "edgekit.h"
+
+/* Along one axis, output o reads inputs (o / upscale) * stride + tap * dilation - pad. */
+typedef struct {
+    int32_t inputs, outputs, kernel, stride, dilation, pad, upscale;
+} edgekit_axis;
+
+typedef struct {
+    edgekit_axis y, x;
+} edgekit_reach;
+
+typedef struct {
+    int32_t rows, columns, tile_rows, tile_columns;
+    int32_t background_columns, background_rows;
+} edgekit_tiles;
+
+edgekit_status edgekit_mark_cells(const int32_t *cells, int32_t count, uint8_t *mask, int32_t size);
+/* Marks the outputs that read a marked input, besides those marked in `also`, which may be null. */
+edgekit_status edgekit_spread(const edgekit_reach *reach, const uint8_t *inputs, const uint8_t *also, uint8_t *outputs,
+                              uint8_t *line);
+/* Marks the inputs that a marked output reads. */
+edgekit_status edgekit_demand(const edgekit_reach *reach, const uint8_t *outputs, uint8_t *inputs);
+/* Lists the tiles that hold a mark and gives their cells rows after the background's. Any other cell gets the
+ * background row of its row's and column's class. */
+edgekit_status edgekit_place_tiles(const edgekit_tiles *tiles, const uint8_t *mask, const int32_t *row_classes,
+                                   const int32_t *column_classes, int32_t *cell_rows, int32_t *units, int32_t *count,
+                                   uint8_t *line);
+/* Writes `size` floats, and then `repeats` more copies of them. */
+edgekit_status edgekit_write_background(float *rows, const float *background, int32_t size, int32_t repeats);
+edgekit_status edgekit_check_indices(const int32_t *any_outside);
+
+#endif

@@ -1,0 +1,189 @@
+"""What the convolution templates share: finding a batch's inputs, the register tile, and storing through the epilogue.
+
+Inputs are read through a table of offsets. So padding, strides, concatenation and sparse tensors cost no copy.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from tvm import tirx
+
+from ..board import Board
+from ..expr import Dim, Expr, as_dim, cast, ceil_div, index, round_up
+from ..kernel import CACHE_LINE_BYTES, Buffer, Call, KernelBuilder, Pointer, ZeroOffset, unravel
+from ..operators import COMBINERS, Conv
+from ..tensor import Array, Tensor, capacity, ranges_of
+
+LINE_FLOATS = CACHE_LINE_BYTES // 4
+UNROLLED_STEPS = 4
+
+
+def int32(value: Dim) -> Expr:
+    return value if isinstance(value, int) else cast("int32", value)
+
+
+class ConvSchedule:
+    """A work item is a batch of units (positions, or tiles of them) and a share of the output channels."""
+
+    def __init__(self, conv: Conv, board: Board, patch: Sequence[int]) -> None:
+        """`patch` is the number of inputs that a unit reads along each axis."""
+        assert conv.tiling
+        self.conv, self.tiling, self.patch = conv, conv.tiling, patch
+        self.b = b = KernelBuilder(board)
+        self.phases, _, self.depth, self.channels = conv.weights.shape
+        self.width = self.tiling.vectors * b.lanes
+        self.phase_blocks = ceil_div(self.channels, self.width)
+        self.grid = [ceil_div(w.positions, tile) for w, tile in zip(conv.windows, self.tiling.tile, strict=True)]
+        self.unit_count = conv.units.count.var if conv.units else as_dim(math.prod(self.grid))
+        self.table_pitch = round_up(self.tiling.batch, b.lanes)
+        self.coordinates = b.scratch(len(self.grid) * self.table_pitch, "int32")
+        self.offsets = [b.scratch(math.prod(patch) * self.table_pitch, "int32") for _ in conv.sources]
+        self.ranges = ranges_of(conv.axes, conv.output.shape)
+        self.epilogue = b.physical(conv.epilogue, self.ranges)
+
+    def pack(self, weights: Array) -> Buffer:
+        """(phases, products, depth, channels) in the order in which the register tiles stream them."""
+        padded = np.pad(weights.astype(np.float32), [(0, 0)] * 3 + [(0, -self.channels % self.width)])
+        blocks = padded.reshape(*weights.shape[:3], self.phase_blocks, self.width).transpose(0, 3, 1, 2, 4)
+        return self.b.memory(Tensor.constant(np.ascontiguousarray(blocks)))
+
+    @contextlib.contextmanager
+    def batches(self) -> Iterator[tuple[Expr, Expr, Expr]]:
+        """Yields the batch's first unit, its number of units and the item's share of the channels."""
+        b, batch = self.b, self.tiling.batch
+        with b.work() as item:
+            share, number = unravel(item, [self.tiling.splits, ceil_div(self.unit_count, batch)])
+            first = b.let(number * batch)
+            self._locate(first)
+            yield first, b.let(tirx.min(self.unit_count - first, batch)), b.let(share)
+
+    def blocks(self, share: Expr) -> contextlib.AbstractContextManager[Expr]:
+        """The loop over this share's blocks of output channels."""
+        count = self.phases * self.phase_blocks // self.tiling.splits
+        return self.b.loop(count, share * count)
+
+    def finish(self, kind: str) -> Call:
+        items = as_dim(ceil_div(self.unit_count, self.tiling.batch) * self.tiling.splits)
+        name = f"{self.conv.name} {kind} {self.depth}>{self.channels}"
+        if not self.conv.scatter:
+            return self.b.finish(name, items)
+        # Two updates may meet, so one thread takes all the items.
+        call = self.b.finish(name, None)
+        call.arguments = [{"begin": 0, "end": items}.get(a, a) if isinstance(a, str) else a for a in call.arguments]
+        return call
+
+    def _locate(self, first: Expr) -> None:
+        """Fills the tables of coordinates and offsets. Slots past the last unit repeat it."""
+        b, conv, pitch = self.b, self.conv, self.table_pitch
+        with b.loop(pitch // b.lanes) as group:
+            slots = group * b.lanes
+            with b.vector(b.lanes) as lane:
+                unit = tirx.min(int32(first + slots) + int32(lane), int32(self.unit_count - 1))
+                if conv.units:
+                    unit = b.load(b.memory(conv.units.indices), unit)
+                for axis, value in enumerate(unravel(unit, self.grid)):
+                    b.store(self.coordinates, axis * pitch + slots + lane, value)
+            with b.loop(math.prod(self.patch)) as tap, b.vector(b.lanes) as lane:
+                position, inside = self._tap_position(slots + lane, unravel(int32(tap), self.patch))
+                for source, offsets in zip(conv.sources, self.offsets, strict=True):
+                    b.store(offsets, tap * pitch + slots + lane, self._offset(source, position, inside))
+
+    def _tap_position(self, slot: Expr, tap: Sequence[Expr]) -> tuple[list[Expr], Expr | None]:
+        position, checks = [], []
+        for axis, (window, tile) in enumerate(zip(self.conv.windows, self.tiling.tile, strict=True)):
+            step = tile * window.stride
+            at = int32(self.coordinate(axis, slot)) * step + (tap[axis] * window.dilation - window.pad)
+            position.append(at)
+            reach = (capacity(self.grid[axis]) - 1) * step + (self.patch[axis] - 1) * window.dilation - window.pad
+            if window.pad > 0 or reach >= capacity(window.size):
+                checks.append(cast("uint32", at) < cast("uint32", index(window.size)))
+        return position, tirx.all(*checks) if checks else None
+
+    def _offset(self, source: Tensor, position: Sequence[Expr], inside: Expr | None) -> Expr:
+        b, cells = self.b, source.layout.cells
+        offset = source.offset_of(self.conv.with_channel(position, tirx.const(0, "int32")))
+        if cells:
+            cell = offset if inside is None else tirx.Select(inside, offset, 0)
+            offset = b.load(b.memory(cells.rows), cell) * cells.pitch
+        if inside is None:
+            return offset
+        zeros = b.integer(ZeroOffset(Pointer.to(source), source.extents[self.conv.channel_axis] + b.lanes))
+        return tirx.Select(inside, offset, int32(zeros))
+
+    def coordinate(self, axis: int, slot: Expr) -> Expr:
+        if isinstance(self.grid[axis], int) and self.grid[axis] == 1:
+            return tirx.const(0, "int32")
+        return self.b.load(self.coordinates, axis * self.table_pitch + slot)
+
+    def input_offset(self, source: int, tap: Dim, slot: Expr) -> Expr:
+        return self.b.let(index(self.b.load(self.offsets[source], tap * self.table_pitch + slot)))
+
+    def new_sums(self) -> Buffer:
+        """A register tile of zeros."""
+        b, count = self.b, self.tiling.rows * self.tiling.vectors
+        sums = b.local(count * b.lanes)
+        for i in range(count):
+            b.store(sums, i * b.lanes, tirx.Broadcast(tirx.const(0, "float32"), b.lanes))
+        return sums
+
+    def multiply(
+        self, sums: Buffer, inputs: Buffer, rows: Sequence[Expr], weights: Buffer, panel: Expr, depth: int, ahead: Expr
+    ) -> None:
+        """sums[row] += inputs[rows[row] + k] * weights[panel + k], for k up to `depth`.
+
+        Each register tile of a batch prefetches its part of the weights that come next, from `ahead` on.
+        """
+        b, vectors, lanes = self.b, self.tiling.vectors, self.b.lanes
+        share = self.width * self.tiling.rows / self.tiling.batch
+
+        def step(k: Expr) -> None:
+            panel_row = [b.let(b.load(weights, panel + k * self.width + v * lanes, lanes)) for v in range(vectors)]
+            for row, start in enumerate(rows):
+                value = b.let(tirx.Broadcast(b.load(inputs, start + k), lanes))
+                for v, weight in enumerate(panel_row):
+                    at = (row * vectors + v) * lanes
+                    b.store(sums, at, value * weight + b.load(sums, at, lanes))
+
+        unroll = depth if depth <= UNROLLED_STEPS + 2 else max(n for n in (1, 2, UNROLLED_STEPS) if depth % n == 0)
+        with b.loop(depth // unroll) as outer:
+            if ahead is not None:
+                for line in range(math.ceil(unroll * share / LINE_FLOATS)):
+                    b.prefetch(weights, ahead + outer * math.ceil(unroll * share) + line * LINE_FLOATS)
+            for k in range(unroll):
+                step(outer * unroll + k)
+
+    def ahead(self, following_panel: Expr, group: Expr, depth: int, weight_count: int) -> Expr | None:
+        """Where register tile `group` prefetches, if the weights do not stay in the second-level cache."""
+        if 4 * weight_count < self.b.board.l2_kib * 512:
+            return None
+        return self.b.let(following_panel + group * (depth * self.width * self.tiling.rows // self.tiling.batch))
+
+    def vectors_of(self, block: Expr) -> Dim:
+        """How many of the block's vectors hold channels."""
+        total, vectors = ceil_div(self.channels, self.b.lanes), self.tiling.vectors
+        return vectors if total % vectors == 0 else tirx.min(total - block % self.phase_blocks * vectors, vectors)
+
+    def store(self, unit: Expr, slot: Expr, within: Sequence[Dim], channel: Expr, values: Buffer, at: Dim) -> None:
+        """Stores the vector values[at:] at place `within` of the unit's outputs, if that lies inside the output."""
+        b, conv = self.b, self.conv
+        sides = [tile * window.upscale for tile, window in zip(self.tiling.tile, conv.windows, strict=True)]
+        position, checks = [], []
+        for axis, (window, size) in enumerate(zip(conv.windows, conv.without_channel(conv.output.shape), strict=True)):
+            position.append(b.let(index(self.coordinate(axis, slot)) * sides[axis] + within[axis] - window.crop))
+            if window.crop or capacity(self.grid[axis]) * sides[axis] > capacity(size):
+                checks.append(tirx.all(position[-1] >= 0, position[-1] < size))
+        with b.when(tirx.all(*checks) if checks else True), b.vector(b.lanes) as lane:
+            here = dict(zip(conv.axes, conv.with_channel(position, channel + lane), strict=True))
+            value = b.value(self.epilogue, {**here, conv.result: b.load(values, at + lane)})
+            if conv.scatter:
+                target = b.physical(conv.scatter.output[conv.scatter.index], self.ranges)
+                b.assign(target, here, COMBINERS[conv.scatter.kind](b.value(target, here), value))
+            elif cells := conv.output.layout.cells:
+                row = unit
+                for side, place in zip(sides, within, strict=True):
+                    row = row * side + place
+                b.store(b.memory(conv.output), (row + len(cells.background)) * cells.pitch + channel + lane, value)
+            else:
+                b.assign(b.physical(conv.output[conv.axes], self.ranges), here, value)

@@ -1,0 +1,36 @@
+"""Picks the template for each operator."""
+
+from ..board import Board
+from ..kernel import Argument, Call, Pointer
+from ..operators import Conv, CoreCall, Operator, Out, Scatter, Stage
+from ..tensor import Count, Storage, Tensor
+from .direct import direct_kernel
+from .generic import scatter_kernel, stage_kernel
+from .transpose import transpose_kernel
+from .winograd import winograd_kernel
+
+
+def lower(op: Operator, board: Board) -> list[Call]:
+    """The calls that compute an operator whose tensors have their layouts. A view needs none."""
+    match op:
+        case Stage():
+            return [transpose_kernel(op, board) or stage_kernel(op, board)] if op.output.size else []
+        case Scatter():
+            return [*_background(op.output, op.filled_rows), scatter_kernel(op, board)]
+        case Conv(tiling=tiling) if tiling:
+            kernel = winograd_kernel if max(tiling.tile, default=1) > 1 else direct_kernel
+            return [*_background(op.writes[0], op.scatter and op.scatter.filled_rows), kernel(op, board)]
+        case CoreCall():
+            plain = (a.target if isinstance(a, Out) and isinstance(a.target, Tensor) else a for a in op.arguments)
+            return [Call(op.name, op.function, [Pointer.to(a) if isinstance(a, Tensor) else a for a in plain])]
+    return []
+
+
+def _background(tensor: Tensor, repeats: Count | None) -> list[Call]:
+    """The arena is shared, so a sparse tensor's background rows are written again in each run."""
+    cells = tensor.layout.cells
+    if not cells:
+        return []
+    rows = Storage.of(cells.background)
+    arguments: list[Argument] = [Pointer.to(tensor), Pointer(rows), cells.background.size, repeats or 0]
+    return [Call("background", "edgekit_write_background", arguments)]

@@ -1,0 +1,91 @@
+"""Chooses a convolution's algorithm and tile sizes from a model of its cost in cycles."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from ..board import Board
+from ..expr import ceil_div, round_up
+from ..operators import Conv, Tiling
+from ..tensor import capacity
+from .winograd_math import supports, transforms
+
+FMA_PER_CYCLE = 2
+LOADS_PER_CYCLE = 2
+FMAS_IN_FLIGHT = 10
+L2_BYTES_PER_CYCLE = 32
+L3_BYTES_PER_CYCLE = 20
+COLD_BYTES_PER_CYCLE = 9  # weights are evicted between frames
+MAX_TILE = 6
+MAX_POINTER_ROWS = 8  # each row of a direct register tile takes a general register
+WANTED_ITEMS = 8
+
+
+def _tiles(conv: Conv, largest: int) -> Iterator[tuple[int, ...]]:
+    ones = (1,) * len(conv.windows)
+    yield ones
+    plain = all(w.upscale == 1 and w.dilation == 1 for w in conv.windows) and not conv.scatter
+    if not plain or len(ones) < 2 or any(w.kernel > 1 for w in conv.windows[:-2]):
+        return
+    choices = [
+        [t for t in range(1, largest + 1) if t == 1 or (w.kernel > w.stride and supports(t, w.kernel, w.stride))]
+        for w in conv.windows[-2:]
+    ]
+    for tile in itertools.product(*choices):
+        if tile != (1, 1) and all(isinstance(w.size, int) for w in conv.windows[-2:]):
+            yield ones[2:] + tile
+
+
+def _register_tiles(board: Board, most_rows: int) -> Iterator[tuple[int, int]]:
+    for vectors in range(1, 7):
+        fit = min((board.vector_registers - vectors - 1) // vectors, most_rows)
+        yield from ((rows, vectors) for rows in range(1, fit + 1))
+
+
+def candidates(conv: Conv, board: Board, tile: tuple[int, ...], units: int) -> Iterator[tuple[float, Tiling]]:
+    """Each register tile and batch for one algorithm, with its cycles."""
+    phases, products, depth, channels = conv.weights.shape
+    lanes, winograd = board.vector_lanes, max(tile) > 1
+    l1_bytes, l2_bytes = board.l1_kib * 1024, board.l2_kib * 1024
+    if winograd:
+        pairs = zip(tile[-2:], conv.windows[-2:], strict=True)
+        products = math.prod(len(transforms(side, w.kernel, w.stride).inputs) for side, w in pairs)
+    for rows, vectors in _register_tiles(board, 12 if winograd else MAX_POINTER_ROWS):
+        blocks = phases * ceil_div(channels, vectors * lanes)
+        weight_bytes = 4 * blocks * products * depth * vectors * lanes
+        step = max(max(rows * vectors, FMAS_IN_FLIGHT) / FMA_PER_CYCLE, (rows + vectors + 1) / LOADS_PER_CYCLE)
+        step += 0.04 * (rows + vectors)
+        if 4 * depth * vectors * lanes * (1 if winograd else products) > l1_bytes:
+            step = max(step, 4 * vectors * lanes / L2_BYTES_PER_CYCLE) * 1.02
+        register_tile = products * (depth * step + (rows * vectors if winograd else rows))
+        multiply = ceil_div(units, rows) * blocks * register_tile
+        for groups in (1, 2, 3, 4, 6, 8, 12, 16):
+            batch = rows * groups
+            if batch - rows >= units:
+                break
+            batches = ceil_div(units, batch)
+            batch = round_up(ceil_div(units, batches), rows)
+            held_bytes = 4 * batch * products * (round_up(depth, lanes) + vectors * lanes * winograd)
+            stays = weight_bytes + held_bytes < 0.7 * l2_bytes
+            streamed = weight_bytes / COLD_BYTES_PER_CYCLE, (0 if stays else weight_bytes / L3_BYTES_PER_CYCLE)
+            each = multiply / batches
+            cycles = math.hypot(each, streamed[0]) + (batches - 1) * (max(each, streamed[1]) + 0.25 * streamed[1])
+            cycles += batches * products * ceil_div(batch, lanes) * 8
+            if held_bytes > 0.6 * l2_bytes:
+                cycles += batches * (blocks + 1) * (held_bytes - 0.6 * l2_bytes) / L3_BYTES_PER_CYCLE
+            if winograd:
+                vectors_moved = units * products * (ceil_div(depth, lanes) + ceil_div(channels, lanes))
+                cycles += vectors_moved * (2.5 if held_bytes < l1_bytes else 3.5)
+            # Few batches cannot keep threads busy, so their channels are split, which repeats the input transform.
+            wanted = ceil_div(WANTED_ITEMS if not winograd else 2, batches) if batches < 4 else 1
+            splits = max(n for n in range(1, wanted + 1) if blocks % n == 0)
+            yield cycles, Tiling(tile, rows, vectors, batch, splits)
+
+
+def choose_tiling(conv: Conv, board: Board, largest_tile: int = MAX_TILE, share: float = 1.0) -> Tiling:
+    """`share` is the part of the positions that a sparse convolution is expected to compute."""
+    options: list[tuple[float, Tiling]] = []
+    for tile in _tiles(conv, largest_tile):
+        units = math.prod(ceil_div(capacity(w.positions), side) for w, side in zip(conv.windows, tile, strict=True))
+        options += candidates(conv, board, tile, max(1, math.ceil(units * share)))
+    return min(options, key=lambda option: option[0])[1]

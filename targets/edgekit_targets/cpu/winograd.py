@@ -1,0 +1,139 @@
+"""Winograd convolution over the last two axes. A batch of tiles is transformed, multiplied and stored within cache."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..board import Board
+from ..expr import Expr, ceil_div, round_up
+from ..kernel import Buffer, Call, KernelBuilder
+from ..operators import Conv
+from ..tensor import Array
+from .conv import LINE_FLOATS, ConvSchedule
+from .winograd_math import transforms
+
+
+def _combine(b: KernelBuilder, terms: Sequence[tuple[float, Expr]]) -> Expr:
+    """A weighted sum in as few fused multiply-adds as it has terms."""
+    total = None
+    for weight, value in sorted((term for term in terms if term[0]), key=lambda term: term[0] != 1):
+        if total is None:
+            total = value if weight == 1 else value * float(weight)
+        else:
+            total = total + value if weight == 1 else total - value if weight == -1 else value * float(weight) + total
+    return b.let(total)
+
+
+def _mirrored(a: Array, b: Array) -> bool:
+    """Two rows or columns that come from points p and -p."""
+    return np.count_nonzero(a) > 1 and np.array_equal(abs(a), abs(b)) and (a * b > 0).any() and (a * b < 0).any()
+
+
+def apply_matrix(b: KernelBuilder, matrix: Array, values: Sequence[Expr]) -> list[Expr]:
+    """matrix @ values. Mirrored rows and columns share their even and odd parts."""
+    matrix, values = matrix.copy(), list(values)
+    for i in range(len(values) - 1):
+        left, right = matrix[:, i].copy(), matrix[:, i + 1].copy()
+        if _mirrored(left, right):
+            matrix[:, i], matrix[:, i + 1] = (left + right) / 2, (left - right) / 2
+            values[i : i + 2] = b.let(values[i] + values[i + 1]), b.let(values[i] - values[i + 1])
+    results: list[Expr] = []
+    while len(results) < len(matrix):
+        row, *following = matrix[len(results) :]
+        if following and _mirrored(row, following[0]):
+            even, odd = (row + following[0]) / 2, (row - following[0]) / 2
+            scale = odd[odd != 0][-1]
+            parts = [_combine(b, list(zip(part, values, strict=True))) for part in (even, (odd / scale).round(12))]
+            results += [_combine(b, [(1, parts[0]), (sign * scale, parts[1])]) for sign in (1, -1)]
+        else:
+            results.append(_combine(b, list(zip(row, values, strict=True))))
+    return results
+
+
+def _odd_lines(floats: int) -> int:
+    """A pitch that spreads its multiples over all cache sets."""
+    return (ceil_div(floats, LINE_FLOATS) | 1) * LINE_FLOATS
+
+
+class WinogradSchedule(ConvSchedule):
+    def __init__(self, conv: Conv, board: Board) -> None:
+        assert conv.tiling
+        self.y, self.x = (
+            transforms(conv.tiling.tile[i], conv.windows[i].kernel, conv.windows[i].stride) for i in (-2, -1)
+        )
+        super().__init__(conv, board, [1] * (len(conv.windows) - 2) + [self.y.inputs.shape[1], self.x.inputs.shape[1]])
+        b, batch = self.b, self.tiling.batch
+        self.shape = len(self.y.inputs), len(self.x.inputs)
+        self.products = self.shape[0] * self.shape[1]
+        # The last source's last vector may run past the channels.
+        last = conv.sources[-1].extents[conv.channel_axis]
+        self.row_pitch = round_up(self.depth + -last % b.lanes, b.lanes)
+        self.input_pitch, self.product_pitch = _odd_lines(batch * self.row_pitch), _odd_lines(batch * self.width)
+        self.inputs = b.scratch(self.products * self.input_pitch + b.lanes)
+        self.sums = b.scratch(self.products * self.product_pitch)
+
+    def build(self) -> Call:
+        b, conv = self.b, self.conv
+        taps = conv.weights.reshape(conv.windows[-2].kernel, conv.windows[-1].kernel, -1).astype(np.float64)
+        transformed = (np.kron(self.y.weights, self.x.weights) @ taps.reshape(-1, taps.shape[-1])).astype(np.float32)
+        weights = self.pack(transformed.reshape(1, self.products, self.depth, self.channels))
+        with self.batches() as (first, count, share):
+            groups = b.let(ceil_div(count, self.tiling.rows))
+            with b.loop(groups * self.tiling.rows) as slot:
+                self.transform_input(slot)
+            with self.blocks(share) as block:
+                with b.loop(self.products) as product, b.loop(groups) as group:
+                    self.multiply_group(weights, block, product, group)
+                with b.loop(count) as slot, b.loop(self.vectors_of(block)) as vector:
+                    self.transform_output(first, slot, block, vector)
+        return self.finish("winograd{}x{}".format(*self.tiling.tile[-2:]))
+
+    def transform_input(self, slot: Expr) -> None:
+        b, lanes, (rows, columns) = self.b, self.b.lanes, self.patch[-2:]
+        half_done, first_channel = b.local(rows * self.shape[1] * lanes), 0
+        for i, source in enumerate(self.conv.sources):
+            depth = source.extents[self.conv.channel_axis]
+            with b.loop(ceil_div(depth, lanes)) as vector:
+                with b.loop(rows) as row:
+                    starts = [self.input_offset(i, row * columns + column, slot) for column in range(columns)]
+                    values = [b.let(b.load(b.memory(source), start + vector * lanes, lanes)) for start in starts]
+                    for column, value in enumerate(apply_matrix(b, self.x.inputs, values)):
+                        b.store(half_done, (column * rows + row) * lanes, value)
+                at = b.let(slot * self.row_pitch + first_channel + vector * lanes)
+                with b.loop(self.shape[1]) as column:
+                    values = [b.let(b.load(half_done, (column * rows + row) * lanes, lanes)) for row in range(rows)]
+                    for row, value in enumerate(apply_matrix(b, self.y.inputs, values)):
+                        b.store(self.inputs, (row * self.shape[1] + column) * self.input_pitch + at, value)
+            first_channel += depth
+
+    def multiply_group(self, weights: Buffer, block: Expr, product: Expr, group: Expr) -> None:
+        b, rows, panel_size = self.b, self.tiling.rows, self.depth * self.width
+        panel = b.let((block * self.products + product) * panel_size)
+        start = b.let(product * self.input_pitch + group * rows * self.row_pitch)
+        ahead = self.ahead(panel + panel_size, group, self.depth, self.products * self.depth * self.channels)
+        sums, starts = self.new_sums(), [start + row * self.row_pitch for row in range(rows)]
+        self.multiply(sums, self.inputs, starts, weights, panel, self.depth, ahead)
+        target = b.let(product * self.product_pitch + group * rows * self.width)
+        for at in range(0, rows * self.width, b.lanes):
+            b.store(self.sums, target + at, b.load(sums, at, b.lanes))
+
+    def transform_output(self, first: Expr, slot: Expr, block: Expr, vector: Expr) -> None:
+        b, lanes, (rows, columns) = self.b, self.b.lanes, self.shape
+        tile_rows, tile_columns = self.tiling.tile[-2:]
+        half_done, done = b.local(tile_rows * columns * lanes), b.local(tile_columns * lanes)
+        at = b.let(slot * self.width + vector * lanes)
+        with b.loop(columns) as column:
+            places = [(row * columns + column) * self.product_pitch + at for row in range(rows)]
+            values = [b.let(b.load(self.sums, place, lanes)) for place in places]
+            for row, value in enumerate(apply_matrix(b, self.y.outputs, values)):
+                b.store(half_done, (row * columns + column) * lanes, value)
+        with b.loop(tile_rows) as row:
+            values = [b.let(b.load(half_done, (row * columns + column) * lanes, lanes)) for column in range(columns)]
+            for column, value in enumerate(apply_matrix(b, self.x.outputs, values)):
+                b.store(done, column * lanes, value)
+                within = [0] * (len(self.grid) - 2) + [row, column]
+                self.store(first + slot, slot, within, block * self.width + vector * lanes, done, column * lanes)
+
+
+def winograd_kernel(conv: Conv, board: Board) -> Call:
+    return WinogradSchedule(conv, board).build()

@@ -1,0 +1,78 @@
+"""Elementary functions as plain arithmetic, which vectorises where a call to libm would not."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import tvm
+from tvm import tirx
+
+from .expr import Expr, call_name, dtype_of, rewrite
+
+LN2_HIGH = 0.693359375  # few bits, so that its multiples are exact
+ROUNDING_SHIFT = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+# Abramowitz and Stegun 7.1.26, within 1.5e-7.
+ERF_SCALE, ERF_TERMS = 0.3275911, (0.0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
+
+
+def _float(value: float) -> Expr:
+    return tirx.const(value, "float32")
+
+
+def _let(value: Expr, body: Callable[[Expr], Expr]) -> Expr:
+    var = tirx.Var("x", value.ty)
+    return tirx.Let(var, value, body(var))
+
+
+def _polynomial(x: Expr, terms: Sequence[float]) -> Expr:
+    total = _float(terms[-1])
+    for term in reversed(terms[:-1]):
+        total = total * x + _float(term)
+    return total
+
+
+def _exp(x: Expr) -> Expr:
+    def from_shifted(x: Expr, shifted: Expr) -> Expr:
+        n = shifted - _float(ROUNDING_SHIFT)
+        rest = n * _float(LN2_HIGH - math.log(2)) + (n * _float(-LN2_HIGH) + x)
+        # Half the power and twice the series, so that results just under the largest float stay finite. The lower
+        # clamp makes the power's exponent bits zero, and the result with them.
+        half_power = tirx.reinterpret("float32", (tirx.reinterpret("uint32", shifted) + 126) << 23)
+        return _let(rest, lambda r: _polynomial(r, [2 / math.factorial(k) for k in range(7)])) * half_power
+
+    clamped = tirx.Max(_float(-87.3), tirx.Min(_float(88.9), x))
+    return _let(clamped, lambda x: _let(x * _float(1 / math.log(2)) + ROUNDING_SHIFT, lambda s: from_shifted(x, s)))
+
+
+def _tanh(x: Expr) -> Expr:
+    near_zero = x * _polynomial(x * x, (1, -1 / 3, 2 / 15, -17 / 315))
+    return tirx.Select(tirx.abs(x) < 0.15, near_zero, 1.0 - 2.0 / (_exp(x + x) + 1.0))
+
+
+def _erf(x: Expr) -> Expr:
+    tail = _let(1.0 / (tirx.abs(x) * ERF_SCALE + 1.0), lambda t: _polynomial(t, ERF_TERMS)) * _exp(-(x * x))
+    near_zero = x * _polynomial(x * x, [c * 2 / math.sqrt(math.pi) for c in (1, -1 / 3, 1 / 10, -1 / 42)])
+    return _let(1.0 - tail, lambda y: tirx.Select(tirx.abs(x) < 0.2, near_zero, tirx.Select(x < 0, -y, y)))
+
+
+FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
+    "exp": _exp,
+    "sigmoid": lambda x: 1.0 / (_exp(-x) + 1.0),
+    "tanh": _tanh,
+    "erf": _erf,
+}
+
+
+def _expand(node: Expr) -> Expr:
+    if isinstance(node, tirx.Max | tirx.Min):
+        # TVM keeps the second operand if one is NaN. A ReLU must pass NaN on, not hide it.
+        return type(node)(node.b, node.a) if isinstance(node.b, tirx.FloatImm) else node
+    name = call_name(node)
+    if dtype_of(node) != "float32":
+        return node
+    if name == "pow" and isinstance(node.args[1], tirx.FloatImm) and node.args[1].value in (2, 3, 4):
+        return _let(node.args[0], lambda x: math.prod([x] * (int(node.args[1].value) - 1), start=x))
+    return _let(node.args[0], FUNCTIONS[name]) if name in FUNCTIONS else node
+
+
+def expand_functions(expr: Expr) -> Expr:
+    return rewrite(expr, (tvm.ir.Call, tirx.Max, tirx.Min), _expand)

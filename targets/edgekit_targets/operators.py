@@ -1,0 +1,271 @@
+"""The operators that a graph is lowered to. Each is one compute definition, free of layout and schedule."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tvm import tirx
+
+from .expr import Dim, Expr, Load, Ranges, Var, find, new_var
+from .tensor import Array, Count, Tensor, capacity, count_of, ranges_of, tensors_in
+
+COMBINERS: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "add": tirx.Add,
+    "mul": tirx.Mul,
+    "max": tirx.Max,
+    "min": tirx.Min,
+    "update": lambda _old, new: new,
+}
+
+
+@dataclass(eq=False, kw_only=True)
+class Operator:
+    name: str = ""
+    step: int = 0
+
+    @property
+    def reads(self) -> list[Tensor]:
+        raise NotImplementedError
+
+    @property
+    def writes(self) -> list[Tensor]:
+        return [self.output]  # type: ignore[attr-defined]
+
+
+class LoopNest(Operator):
+    """An operator that evaluates `body` at each point of `domain`, which gives each axis its extent."""
+
+    body: Expr
+    domain: Any
+
+    @property
+    def work(self) -> int:
+        return math.prod(map(capacity, self.domain.values()))
+
+    def ranges(self) -> Ranges:
+        return ranges_of(list(self.domain), list(self.domain.values()))
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    kind: str  # one of COMBINERS
+    axes: tuple[Var, ...]
+    shape: tuple[Dim, ...]
+    start: Expr  # combining it twice changes nothing
+
+
+@dataclass(eq=False)
+class Stage(LoopNest):
+    """output[axes] = body; with a reduction, the epilogue of `result`, which is the body reduced."""
+
+    output: Tensor
+    axes: tuple[Var, ...]
+    body: Expr
+    reduction: Reduction | None = None
+    result: Var = None
+    epilogue: Expr = None
+
+    def __post_init__(self) -> None:
+        if self.result is None:
+            self.result = self.epilogue = tirx.Var("result", self.output.dtype)
+
+    @classmethod
+    def compute(cls, output: Tensor, body: Callable[..., Expr]) -> "Stage":
+        axes = tuple(new_var() for _ in output.shape)
+        return cls(output, axes, body(*axes))
+
+    @classmethod
+    def copy(cls, output: Tensor, source: Tensor) -> "Stage":
+        return cls.compute(output, lambda *axes: source[axes])
+
+    @classmethod
+    def reduce(
+        cls, output: Tensor, kind: str, start: float, shape: Sequence[Dim], body: Callable[..., Expr]
+    ) -> "Stage":
+        """`body` takes the output's axes and the reduced ones, as two tuples."""
+        axes, over = tuple(new_var() for _ in output.shape), tuple(new_var("k") for _ in shape)
+        return cls(output, axes, body(axes, over), Reduction(kind, over, tuple(shape), tirx.const(start, output.dtype)))
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return tensors_in(self.body, self.epilogue)
+
+    @property
+    def domain(self) -> dict[Var, Dim]:
+        """Every axis that the body runs over."""
+        over = zip(self.reduction.axes, self.reduction.shape, strict=True) if self.reduction else ()
+        return {**dict(zip(self.axes, self.output.shape, strict=True)), **dict(over)}
+
+    @property
+    def counts(self) -> list[Count]:
+        return [count for var in find(self.body, tirx.Var) if (count := count_of(var))]
+
+    @property
+    def is_copy(self) -> bool:
+        """It only moves data, by indices that are known when compiling."""
+        return not self.reduction and isinstance(self.body, Load) and not tensors_in(*self.body.indices)
+
+    def rereads(self, tensor: Tensor) -> bool:
+        """Whether it is a product that reads each element of the tensor many times."""
+        return self.name == "matmul" and self.reduction is not None and self.work >= 16 * tensor.size
+
+
+@dataclass(eq=False)
+class Scatter(LoopNest):
+    """output = base; then, in order over the domain, output[index] = combine(output[index], body)."""
+
+    output: Tensor
+    base: Tensor | None  # None once a sparse layout's background stands in for it
+    domain: dict[Var, Dim]
+    index: tuple[Expr, ...]
+    body: Expr
+    kind: str  # one of COMBINERS
+    filled_rows: Count | None = None  # of a sparse output: they start as its background
+
+    @property
+    def reads(self) -> list[Tensor]:
+        cells = self.output.layout.cells if self.output.placed else None
+        before = cells.rows if cells else self.base
+        return [*tensors_in(self.body, *self.index), *([before] if before else [])]
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a convolution moves along one axis. Position p reads p * stride + tap * dilation - pad, and its phase f
+    is output p * upscale + f - crop. A transposed convolution has phases; batch and row axes have the defaults."""
+
+    size: Dim
+    positions: Dim
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    pad: int = 0
+    upscale: int = 1
+    crop: int = 0
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The parameters of a convolution's template."""
+
+    tile: tuple[int, ...]  # positions along each axis in a unit of work; any above 1 means Winograd
+    rows: int  # units in a register tile
+    vectors: int  # of output channels in a register tile
+    batch: int  # units that share each pass over the weights
+    splits: int  # work items into which a batch's output channels are cut
+
+
+@dataclass(frozen=True)
+class Units:
+    """The tiles that a sparse convolution computes, as row-major tile indices."""
+
+    indices: Tensor
+    count: Count
+
+
+@dataclass(eq=False)
+class Conv(Operator):
+    """Any convolution or product with constant weights. output[axes] = the epilogue of the sum, `result`."""
+
+    output: Tensor
+    sources: tuple[Tensor, ...]  # concatenated along the channels
+    channel_axis: int
+    windows: tuple[Window, ...]  # one for each other axis
+    weights: Array  # (phases, taps, input channels, output channels)
+    axes: tuple[Var, ...] = ()
+    result: Var = field(default_factory=lambda: tirx.Var("result", "float32"))
+    epilogue: Expr = None
+    tiling: Tiling | None = None
+    units: Units | None = None
+    scatter: Scatter | None = None  # over `axes`; it takes the epilogue's value in place of `output`
+
+    def __post_init__(self) -> None:
+        self.axes = self.axes or tuple(new_var() for _ in self.output.shape)
+        self.epilogue = self.result if self.epilogue is None else self.epilogue
+
+    @property
+    def reads(self) -> list[Tensor]:
+        extra = [*([self.units.indices] if self.units else []), *(self.scatter.reads if self.scatter else [])]
+        return [*self.sources, *tensors_in(self.epilogue), *extra]
+
+    @property
+    def writes(self) -> list[Tensor]:
+        return [(self.scatter or self).output]
+
+    @property
+    def position_count(self) -> int:
+        return math.prod(capacity(window.positions) for window in self.windows)
+
+    def with_channel(self, position: Sequence[Any], channel: Any) -> list[Any]:
+        return [*position[: self.channel_axis], channel, *position[self.channel_axis :]]
+
+    def without_channel(self, indices: Sequence[Any]) -> list[Any]:
+        return [i for axis, i in enumerate(indices) if axis != self.channel_axis]
+
+
+@dataclass(eq=False)
+class Concat(Operator):
+    output: Tensor
+    parts: tuple[Tensor, ...]
+    axis: int
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return list(self.parts)
+
+    def as_stage(self) -> Stage:
+        """As one expression, which can be fused but chooses its part element by element."""
+
+        def choose(*axes: Expr) -> Expr:
+            value, end = None, self.output.shape[self.axis]
+            for part in reversed(self.parts):
+                start = end - part.shape[self.axis]
+                own = part[(*axes[: self.axis], axes[self.axis] - start, *axes[self.axis + 1 :])]
+                value, end = own if value is None else tirx.if_then_else(axes[self.axis] < end, own, value), start
+            return value
+
+        return Stage.compute(self.output, choose)
+
+
+@dataclass(eq=False)
+class View(Operator):
+    """The output's layout points into the source, so nothing runs."""
+
+    output: Tensor
+    source: Tensor
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return [self.source]
+
+
+@dataclass(frozen=True)
+class Struct:
+    """A constant C struct, passed by pointer."""
+
+    c_type: str
+    fields: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Out:
+    """Marks an argument that the function writes. A count is then passed by pointer."""
+
+    target: Tensor | Count
+
+
+@dataclass(eq=False)
+class CoreCall(Operator):
+    """A function of the C core that returns a status. Tensors are row-major; a string is a C expression."""
+
+    function: str
+    arguments: list[Tensor | Count | Out | Struct | str | int]
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return [argument for argument in self.arguments if isinstance(argument, Tensor)]
+
+    @property
+    def writes(self) -> list[Tensor]:
+        return [a.target for a in self.arguments if isinstance(a, Out) and isinstance(a.target, Tensor)]

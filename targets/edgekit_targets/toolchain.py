@@ -1,0 +1,49 @@
+"""Compiles and links C for a board, with Zig."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from edgekit_runtime.zig import C_FLAGS, INCLUDES, SOURCES, cached, compile_core, zig
+
+from .board import Board
+
+LIBRARIES = ("-lm", "-pthread")
+
+
+def _target(board: Board) -> tuple[str, ...]:
+    return "-target", f"{board.arch}-linux-gnu.{board.glibc}"
+
+
+def compile_c(board: Board, source: Path, output: Path) -> Path:
+    """For the baseline instruction set. Files that the source embeds are looked for beside it."""
+    flags = (*C_FLAGS, *INCLUDES, *_target(board), "-fvisibility=hidden")
+    zig("cc", *flags, "-c", source, "-o", output, folder=source.parent)
+    return output
+
+
+def core_objects(board: Board) -> list[Path]:
+    def build(folder: Path) -> None:
+        compile_core(folder, (*_target(board), "-fvisibility=hidden"), board.cpu.replace("-", "_"))
+
+    return sorted(cached("core", [*_target(board), board.cpu], build).glob("*.o"))
+
+
+def link_shared(board: Board, objects: Sequence[Path], exports: Path, output: Path) -> None:
+    options = f"-Wl,-soname,{output.name}", f"-Wl,--version-script,{exports.name}", "-Wl,-z,noexecstack"
+    zig("cc", *_target(board), "-shared", "-s", *options, *objects, *LIBRARIES, "-o", output, folder=exports.parent)
+
+
+def archive(objects: Sequence[Path], output: Path) -> None:
+    zig("ar", "rcs", output, *objects)
+
+
+def link_runner(board: Board, library: Path, output: Path) -> None:
+    """The edgekit-run program, which finds the library beside itself."""
+
+    def build(folder: Path) -> None:
+        for source in (SOURCES / "runner").glob("*.c"):
+            compile_c(board, source, folder / f"{source.stem}.o")
+
+    objects = sorted(cached("runner", _target(board), build).glob("*.o"))
+    options = "-s", "-Wl,-rpath,$ORIGIN"
+    zig("cc", *_target(board), *options, *objects, library.name, *LIBRARIES, "-o", output, folder=library.parent)
