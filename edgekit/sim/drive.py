@@ -114,10 +114,12 @@ class Drive:
 
     def _move_things(self, t_s: float, eye: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each thing's 3x4 frame and velocity, as seen from `eye`."""
-        x, y, yaw, speed, reach, _ = self._placements
-        cos, sin = np.cos(yaw), np.sin(yaw)
+        x, y, yaw, speed, reach, _, bend = self._placements
         progress = np.tanh(speed * t_s / reach)
-        x, y, speed = x + cos * reach * progress, y + sin * reach * progress, speed * (1 - progress**2)
+        turn = bend * reach * progress
+        chord = reach * progress * np.sinc(turn / (2 * math.pi))
+        x, y = x + chord * np.cos(yaw + turn / 2), y + chord * np.sin(yaw + turn / 2)
+        cos, sin, speed = np.cos(yaw + turn), np.sin(yaw + turn), speed * (1 - progress**2)
         length = self._terrain.length_m
         x = eye[0, 3] + (x - eye[0, 3] + length / 2) % length - length / 2
 

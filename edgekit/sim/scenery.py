@@ -46,6 +46,26 @@ def bush(dice: Dice) -> Thing:
     for _ in range(dice.randint(0, 4)):
         center = (length * u(-0.4, 0.4), width * u(-0.3, 0.3), height * u(0.2, 0.7))
         thing.lump(center, (length * u(0.1, 0.35), width * u(0.2, 0.5), height * u(0.2, 0.45)), leaves)
+    _sprigs(thing, dice)
+    return thing
+
+
+def _sprigs(thing: Thing, dice: Dice) -> None:
+    """Real foliage is not an even fog: it has dense clumps, which can look like panels or limbs."""
+    length, width, height = thing.size
+    u, leaves = dice.uniform, _leaves(dice, 0.01, 0.1)
+    for _ in range(int(min(length * (width + height), 20) * u(0.0, 2.0))):
+        center = (length * u(-0.5, 0.5), width * u(-0.55, 0.55), height * u(0.1, 1.0))
+        thing.lump(center, (u(0.06, 0.35), u(0.06, 0.35), u(0.06, 0.35)), leaves)
+
+
+def berm(dice: Dice, length: float) -> Thing:
+    """A grassy ridge of earth, or a raised bed."""
+    width, height = dice.uniform(1.2, 3.5), dice.uniform(0.25, 1.1)
+    thing = Thing((length, width, height), on_wheels=True)
+    shape = (dice.uniform(0.2, 0.9), 0.9, dice.uniform(0.1, 0.24), -1.0)
+    thing.block(around(length), around(width), (-0.3, height * 0.7), _leaves(dice, 0.02, 0.3), shape)
+    thing.block(around(length), around(width * 0.8), (0.0, height), _leaves(dice, 0.3, 3.0), shape)
     return thing
 
 
@@ -78,6 +98,7 @@ def thicket(dice: Dice, length: float) -> Thing:
     for _ in range(int(length * u(0.8, 2.5)) + 1):
         center = (length * u(-0.45, 0.45), width * u(-0.35, 0.35), height * u(0.1, 0.8))
         thing.lump(center, (dice.scale(0.15, 0.9), dice.scale(0.15, 0.7), height * u(0.15, 0.5)), leaves)
+    _sprigs(thing, dice)
     return thing
 
 
@@ -153,7 +174,7 @@ def bollard(dice: Dice) -> Thing:
 
 def cabinet(dice: Dice) -> Thing:
     """A bin, a switch box, a ticket machine, a billboard or an advertising column."""
-    length, width, height = dice.scale(0.35, 1.6), dice.scale(0.15, 1.0), dice.uniform(0.7, 2.3)
+    length, width, height = dice.scale(0.25, 1.6), dice.scale(0.08, 1.0), dice.uniform(0.7, 2.3)
     thing = Thing((length, width, height))
     surface, raised = _solid(dice), height * dice.uniform(0.2, 0.6) * dice.chance(0.3)
     thing.block(around(length), around(width), (raised, height), surface, dice.choice((SQUARE, SQUARE, COLUMN, BARREL)))
@@ -208,13 +229,17 @@ def _short_hedge(dice: Dice) -> Thing:
     return hedge(dice, dice.uniform(1.5, 6.0))
 
 
+def _short_thicket(dice: Dice) -> Thing:
+    return dice.choice((thicket, thicket, berm))(dice, dice.uniform(1.5, 8.0))
+
+
 def _short_fence(dice: Dice) -> Thing:
     return fence(dice, dice.uniform(1.5, 6.0))
 
 
 Mix = dict[Callable[[Dice], Thing], float]
-FURNITURE: Mix = {pole: 6, tree: 4, bollard: 3, cabinet: 3, bench: 1, bicycle: 1.5, motorcycle: 0.5, bush: 2, jumble: 2}
-GREENERY: Mix = {tree: 4, bush: 6, weeds: 2, _short_hedge: 1.5, pole: 0.5, jumble: 0.5}
+FURNITURE: Mix = {pole: 6, tree: 4, bollard: 3, cabinet: 4, bench: 1, bicycle: 1.5, motorcycle: 0.5, bush: 2, jumble: 2}
+GREENERY: Mix = {tree: 4, bush: 6, weeds: 2, _short_hedge: 1.5, _short_thicket: 2, pole: 0.5, jumble: 0.5}
 YARD: Mix = {container: 3, jumble: 4, trailer: 1, cabinet: 2, _short_fence: 2, bench: 1, bush: 2, pole: 2, bicycle: 1}
 
 

@@ -14,6 +14,7 @@ from .vehicles import car, trailer, truck
 
 PLAN_CELL_M = 0.5
 UNBOUNDED_M = 1e9
+TURN_M = 20.0  # paths up to this long are curved
 
 
 class Placement(NamedTuple):
@@ -23,6 +24,7 @@ class Placement(NamedTuple):
     speed_mps: float
     reach_m: float  # it slows to a halt within this distance
     phase: float  # of its stride
+    bend_per_m: float  # curvature of its path
 
 
 class Street:
@@ -55,7 +57,8 @@ class Street:
     ) -> None:
         self._footprint(thing, x, y, yaw)[:] = True
         self.things.append(thing)
-        self.placements.append(Placement(x, y, yaw, speed_mps, reach_m, self._dice.angle()))
+        bend = self._dice.gauss(0, 0.08) if reach_m <= TURN_M else 0.0
+        self.placements.append(Placement(x, y, yaw, speed_mps, reach_m, self._dice.angle(), bend))
 
     def _add_if_free(
         self, thing: Thing, x: float, y: float, yaw: float, speed_mps: float = 0.0, reach_m: float = UNBOUNDED_M
@@ -95,11 +98,12 @@ class Street:
         dice = self._dice
         track = dice.uniform(0.6, 1.6)
         speed, yaw = dice.uniform(2, 8), math.pi * dice.chance(0.5 + 0.4 * side)
-        for _ in self._times(self._length_m / 70 * self._crowd):
+        cycle_track = dice.chance(0.55)
+        for _ in self._times(self._length_m / 70 * self._crowd * cycle_track):
             at = dice.uniform(0, self._length_m)
             self._add_if_free(cyclist(dice), at, side * (edge + track / 2), yaw, speed * dice.uniform(0.9, 1.1))
-        edge += track * dice.chance(0.7)
-        parking = dice.choices((0.0, 2.1, 5.0), (5.0 if self._rural else 0.3, 0.55, 0.15))[0]
+        edge += track * cycle_track
+        parking = dice.choices((0.0, 2.1, 5.0), (5.0 if self._rural else 0.25, 0.6, 0.15))[0]
         kerb = edge + parking
         verge = kerb + dice.scale(1.0, 6.0)
         start = 0.0
@@ -111,7 +115,7 @@ class Street:
                 continue
             if parking and dice.chance(0.7):
                 self._park(x, side * (edge + parking / 2), parallel=parking < 3)
-            elif dice.chance(0.6):
+            elif dice.chance(0.65):
                 self._border(x, side * (edge + dice.uniform(1.0, 1.8)))
             if parking:
                 self._scatter(scenery.YARD, x, (side * (edge + 1), side * kerb), 0.5)
@@ -123,9 +127,9 @@ class Street:
         dice = self._dice
         if parallel:
             yaw = math.pi * (y > 0)
-            for vehicle, at in self._queue(x, dice.scale(0.5, 6)):
+            for vehicle, at in self._queue(x, dice.scale(0.3, 5)):
                 thing = trailer(dice) if dice.chance(0.02) and vehicle.size[0] > 4.5 else vehicle
-                self.add(thing, at, y + dice.gauss(0, 0.15), yaw + dice.gauss(0, 0.04) + math.pi * dice.chance(0.2))
+                self.add(thing, at, y + dice.gauss(0, 0.22), yaw + dice.gauss(0, 0.05) + math.pi * dice.chance(0.2))
             return
         yaw = math.pi / 2 + dice.uniform(-0.8, 0.8) * dice.chance(0.35)
         pitch, fill = dice.uniform(2.3, 3.0) / math.sin(yaw), dice.uniform(0.3, 1.0)
@@ -137,7 +141,7 @@ class Street:
     def _border(self, x: Span, y: float) -> None:
         """Planting or barriers just where parked cars would be."""
         dice, at = self._dice, x[0]
-        make = dice.choice((scenery.hedge, scenery.hedge, scenery.thicket, scenery.thicket, scenery.fence))
+        make = dice.choice((scenery.hedge, scenery.hedge, scenery.thicket, scenery.berm, scenery.fence))
         while at + (length := dice.scale(2.5, 20)) < x[1] + 3:
             self.add(make(dice, length), at + length / 2, y + dice.gauss(0, 0.15), dice.gauss(0, 0.02))
             at += length + dice.scale(0.2, 4)
@@ -159,7 +163,7 @@ class Street:
             straight = dice.chance(along)
             yaw = math.pi * dice.chance(0.5) if straight else dice.angle()
             reach = UNBOUNDED_M if straight else 8.0
-            if dice.chance(0.15):
+            if dice.chance(0.1):
                 self._add_if_free(cyclist(dice), at_x, at_y, yaw, dice.uniform(1, 6) * dice.chance(0.8), 2 * reach)
                 continue
             speed = dice.uniform(0.6, 1.9) * dice.chance(0.7)
@@ -185,16 +189,17 @@ class Street:
 
     def _side_street(self, side: int, x: Span, edge: float) -> None:
         dice, middle = self._dice, sum(x) / 2
+        if dice.chance(0.7):  # turning in or out
+            heading = side * dice.uniform(0, math.pi)
+            self.add(car(dice), middle, side * (edge + 1.5), heading, dice.uniform(1, 9), TURN_M)
         for offset in (-3.9, -1.6, 1.6, 3.9):
             driving = abs(offset) < 3
             speed = dice.uniform(2, 12) * (driving and dice.chance(0.6))
             yaw = math.copysign(math.pi / 2, offset)
-            start = edge + dice.uniform(1, 15)
+            start = edge + dice.uniform(1, 15) + TURN_M / 2 * (speed > 0 > yaw * side)
             for vehicle, y in self._queue((start, 50), dice.scale(8, 60) if driving else dice.scale(1, 40)):
-                reach = max(start - edge, 2.0) if yaw * side < 0 else 40.0
+                reach = TURN_M + 1 if yaw * side < 0 else 60.0
                 self._add_if_free(vehicle, middle + offset, side * y, yaw + dice.gauss(0, 0.04), speed, reach)
-        if dice.chance(0.5):  # turning in or out
-            self._add_if_free(car(dice), middle, side * (edge + 3), dice.angle(), dice.uniform(0, 7), 15.0)
         self._people(x, (side * edge, side * (edge + 5)), self._crowd, along=0.4)
         for strip in ((x[0], middle - 5), (middle + 5, x[1])):
             self._scatter(scenery.FURNITURE, strip, (side * (edge + 2), side * 45), 5)
@@ -223,7 +228,8 @@ class Street:
         elif kind != "green":
             for _ in self._times(0.7 + area / 400):
                 yaw = dice.sign() * math.pi / 2 if dice.chance(0.5) else dice.angle()
-                self._add_if_free(self._vehicle(), dice.uniform(*x), dice.uniform(*y), yaw)
+                speed = dice.uniform(1, 7) * (kind == "square")
+                self._add_if_free(self._vehicle(), dice.uniform(*x), dice.uniform(*y), yaw, speed, TURN_M)
         self._people(x, y, area / (90 if kind == "square" else 700) * self._crowd, along=0.0)
         mix, spacing_m2 = {
             "garden": (scenery.GREENERY, 25),

@@ -27,7 +27,7 @@ class Learner:
         torch.manual_seed(seed)
         self._config, self._device = config, device
         self._half = torch.cuda.is_bf16_supported(False) if device.type == "cuda" else _cpu_has_bf16()
-        usual = {"x": 100.0, "y": 100.0, "intensity": config.intensity_max, "age": 1.0, "deviation": 3.0}
+        usual = {"x": 100.0, "y": 100.0, "intensity": config.intensity_max, "age": 0.4, "deviation": 3.0}
         usual |= dict.fromkeys(("mean_dx", "mean_dy", "center_dx", "center_dy"), config.cell_m)
         self._scale = torch.tensor([usual.get(name, 1.0) for name in config.features], device=device)
 

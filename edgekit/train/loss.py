@@ -7,7 +7,7 @@ from torch.nn import functional
 from .samples import SIZE, VELOCITY, YAW
 
 # Offset, z, log size, heading, velocity and axis, in the order of the regression's channels.
-CHANNEL_WEIGHTS = (0.25, 0.25, 0.2, 0.6, 0.6, 0.6, 0.1, 0.1, 0.05, 0.05, 0.2, 0.2)
+CHANNEL_WEIGHTS = (0.25, 0.25, 0.2, 0.6, 0.6, 0.6, 0.12, 0.12, 0.12, 0.12, 0.2, 0.2)
 
 
 def heat_loss(logits: Tensor, wanted: Tensor, weight: Tensor) -> Tensor:
@@ -23,4 +23,7 @@ def box_loss(boxes: Tensor, offsets: Tensor, objects: Tensor, weights: Tensor) -
     wanted = torch.cat((offsets, objects[:, 2:3], objects[:, SIZE].log(), *heading, objects[:, VELOCITY], *axis), dim=1)
     wanted = wanted[:, : boxes.shape[1]]
     errors = (boxes - wanted.nan_to_num()).abs() * wanted.isfinite()
+    # Most things stand still. Plain L1 would let them pin the velocity at zero before any motion is learnt.
+    slips = errors[:, 8:10]
+    errors = torch.cat((errors[:, :8], (slips.square() + 1).sqrt() - 1, errors[:, 10:]), dim=1)
     return weights @ errors @ boxes.new_tensor(CHANNEL_WEIGHTS[: boxes.shape[1]])

@@ -37,7 +37,7 @@ class Sample:
         self.objects, self.covers, self._ground_z_m = objects, covers, config.ground_z_m
         self._tiles = 2 * math.ceil(reach_m / TILE_M) + 2
         self.cloud, self._starts = _sort_into_tiles(cloud, self._tiles)
-        seen = (count_points(self.cloud[::8], objects) > 0) & (np.abs(objects[:, :2]) < reach_m).all(axis=1)
+        seen = (count_points(self.cloud[::8], objects)[0] > 0) & (np.abs(objects[:, :2]) < reach_m).all(axis=1)
         self._sights = objects[seen & (objects[:, CLASS] != IGNORED)]
         # Far things have few points, so weighting by range spreads the crops over the scene.
         spots = cloud[:: max(len(cloud) // 1000, 1), :3]
@@ -131,16 +131,22 @@ def _gather(
 
 @njit(cache=True)
 def count_points(cloud: np.ndarray, objects: np.ndarray) -> np.ndarray:
-    """The points in each box, leaving out its lowest 15 cm, where the ground may be."""
-    counts = np.zeros(len(objects), np.int64)
-    xs, ys, zs = cloud[:, 0].copy(), cloud[:, 1].copy(), cloud[:, 2].copy()
+    """Two rows: the points in each box, and those of the newest scan among them.
+
+    It leaves out a box's lowest 15 cm, where the ground may be.
+    """
+    counts = np.zeros((2, len(objects)), np.int64)
+    xs, ys, zs, ages = cloud[:, 0].copy(), cloud[:, 1].copy(), cloud[:, 2].copy(), cloud[:, AGE].copy()
     for k in range(len(objects)):
         x, y, z, length, width, height, yaw = objects[k, :7].astype(np.float32)
         cos, sin, margin, half = np.cos(yaw), np.sin(yaw), np.float32(0.1), np.float32(0.5)
-        count = 0
+        count, newest = 0, 0
         for i in range(len(xs)):
             dx, dy = xs[i] - x, ys[i] - y
             along, across, up = abs(cos * dx + sin * dy), abs(cos * dy - sin * dx), abs(zs[i] - z - margin)
-            count += (along < half * length + margin) & (across < half * width + margin) & (up < half * height - 0.05)
-        counts[k] = count
+            inside = (
+                (along < half * length + margin) & (across < half * width + margin) & (up < half * (height - margin))
+            )
+            count, newest = count + inside, newest + (inside & (ages[i] == 0))
+        counts[0, k], counts[1, k] = count, newest
     return counts

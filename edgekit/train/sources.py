@@ -20,7 +20,7 @@ from .samples import CERTAINTY, CLASS, IGNORED, Sample
 
 SIMULATED_CLASSES = ("car", "pedestrian", "cyclist", "van", "truck")
 # Data sets disagree on whether a van is a car, so it is taught as a car with a middling score.
-VAN_CERTAINTY = 0.6
+VAN_CERTAINTY = 0.7
 
 
 class Source(Protocol):

@@ -7,6 +7,8 @@ import numpy as np
 from .samples import CERTAINTY, CLASS, IGNORED, SIZE, YAW, Crop, count_points
 
 MIN_POINTS = 3  # an object with fewer is ignored, and one with none is background
+PLENTY_PER_M2 = 45  # points on an object's side
+LEAST_CERTAINTY = 0.6
 _NEIGHBOURS = np.array([(column, row) for row in (-1, 0, 1) for column in (-1, 0, 1)])
 
 
@@ -29,8 +31,11 @@ def make_targets(crop: Crop, classes: int, side: int, cell_m: float) -> Targets:
         positions = np.stack(np.broadcast_arrays(xs, ys[:, None], crop.ground_z_m + 0.9), axis=-1)
         weight *= crop.covers(positions.reshape(-1, 3)).reshape(side, side)
 
-    counts = count_points(crop.cloud, crop.objects)
-    objects, counts = crop.objects[counts > 0], counts[counts > 0]
+    counts, newest = count_points(crop.cloud, crop.objects)
+    objects, counts, newest = crop.objects[counts > 0], counts[counts > 0], newest[counts > 0]
+    # A box drawn round a few points is less exact, so it should rank below one that the newest scan shows well.
+    plenty = PLENTY_PER_M2 * objects[:, SIZE][:, 0] * objects[:, SIZE][:, 2]
+    objects[:, CERTAINTY] *= np.interp(np.log1p(newest) / np.log1p(plenty), (0, 1), (LEAST_CERTAINTY, 1))
     dx, dy = xs - objects[:, 0, None, None], ys[:, None] - objects[:, 1, None, None]
     cos, sin = np.cos(objects[:, YAW, None, None]), np.sin(objects[:, YAW, None, None])
     sigma_m = 0.4 * cell_m + 0.15 * objects[:, SIZE, None, None]

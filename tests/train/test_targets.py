@@ -29,7 +29,7 @@ def test_augmentation_moves_points_boxes_velocities_and_the_labelled_region_toge
     for _ in range(30):
         crop = sample.crop(rng, 19.2)
         (car,) = crop.objects
-        assert count_points(crop.cloud, crop.objects)[0] == len(crop.cloud) > 20
+        assert count_points(crop.cloud, crop.objects)[0, 0] == len(crop.cloud) > 20
         assert crop.covers(np.array([car[:3], car[:3] + 5])).tolist() == [True, False]
         speed = 3 * car[3] / CAR[3] * crop.cloud[:, AGE].any()
         single_scans += speed == 0

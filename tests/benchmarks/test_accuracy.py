@@ -1,0 +1,90 @@
+"""Accuracy of the compiled `lidar` preset. Run with `pytest tests/benchmarks/test_accuracy.py --benchmark-only`."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import edgekit
+from edgekit.accept.metrics import DetectionMetrics
+from edgekit.io import open_recording, read_labels
+from edgekit.sim import write_drive
+from edgekit_runtime import load_sensor
+
+KITTI_RAW = "data/kitti_raw_0005/2011_09_26/2011_09_26_drive_0005_sync"
+INTENSITIES = {
+    "real": lambda points: points,
+    "constant": lambda points: np.c_[points[:, :3], np.full(len(points), 0.3, np.float32)],
+    "missing": lambda points: points[:, :3],
+}
+SIMULATED_DRIVES, SIMULATED_FRAMES = 20, 20
+
+
+@pytest.fixture
+def measure(benchmark, lidar_bundle, capsys, request):
+    """Scores drives, each (scans, poses, sensor, labels), as one set and prints a row for each class."""
+
+    def score(drives, change, use_poses):
+        metrics = DetectionMetrics()
+        for scans, poses, sensor, labels in drives:
+            recording = open_recording(scans, poses, sensor)
+            with edgekit.load(lidar_bundle, sensor=sensor, threads=1) as pipeline:
+                for scan, truth in zip(recording, read_labels(labels, recording), strict=True):
+                    frame = pipeline.push_scan(change(scan.points), scan.pose if use_poses else None, scan.t_us)
+                    metrics.add(scan.points, frame.boxes, truth)
+        return metrics.result()
+
+    def run(drives, intensity="real", use_poses=True):
+        result = benchmark.pedantic(score, (drives, INTENSITIES[intensity], use_poses), rounds=1)
+        benchmark.extra_info.update(dataclasses.asdict(result))
+        with capsys.disabled():
+            print(f"\n{request.node.name}: {result.frames} scans, mAP {result.mean_ap:.3f}")
+            for name, figures in result.classes.items():
+                if figures.labels:
+                    known = ((key, value) for key, value in vars(figures).items() if value is not None)
+                    print(f"  {name:10}", *(f"{key} {round(value, 3)}" for key, value in known), sep="  ")
+        return result
+
+    return run
+
+
+def kitti_drive(shared):
+    folder = shared / KITTI_RAW
+    return folder / "velodyne_points/data", folder / "oxts", "hdl64e", folder / "tracklet_labels.xml"
+
+
+def kitti_objects(shared):
+    folder = shared / "data/kitti_object/training"
+    return folder / "velodyne", None, "hdl64e", folder / "label_2"
+
+
+@pytest.mark.parametrize("intensity", INTENSITIES)
+def test_kitti(measure, shared, intensity):
+    cars = measure([kitti_drive(shared), kitti_objects(shared)], intensity).classes["car"]
+    assert cars.ap >= 0.9 and cars.median_iou >= 0.6
+
+
+@pytest.mark.parametrize("use_poses", [True, False], ids=["poses", "single scans"])
+def test_kitti_drive(measure, shared, use_poses):
+    assert measure([kitti_drive(shared)], use_poses=use_poses).classes["car"].ap >= 0.9
+
+
+def test_kitti_objects(measure, shared):
+    assert measure([kitti_objects(shared)]).classes["car"].ap >= 0.9
+
+
+@pytest.mark.parametrize("use_poses", [True, False], ids=["poses", "single scans"])
+def test_argoverse(measure, shared, use_poses):
+    folder = shared / "data/argoverse1"
+    drive = (folder / "lidar", folder / "poses", "argoverse", folder / "per_sweep_annotations_amodal")
+    assert measure([drive], use_poses=use_poses).classes["car"].ap >= 0.7
+
+
+@pytest.mark.parametrize("sensor", ["hdl64e", "hdl32e", "vlp32c", "os1-128"])
+def test_simulated(measure, tmp_path, sensor):
+    def drives():
+        for seed in range(SIMULATED_DRIVES):
+            write_drive(tmp_path, load_sensor(sensor), SIMULATED_FRAMES, seed)
+            yield tmp_path / "scans", tmp_path / "poses.txt", sensor, tmp_path / "labels.jsonl"
+
+    assert measure(drives()).mean_ap >= 0.8
