@@ -8,9 +8,9 @@ import typer
 
 from edgekit_runtime import EdgekitError
 
-from . import boards, compile, eventify, inspect, simulate, train
+from . import boards, compile, eventify, inspect, run, simulate, train
 
-COMMANDS = (compile.compile, boards.boards, inspect.inspect, eventify.eventify, simulate.simulate, train.train)
+COMMANDS = (compile.compile, run.run, boards.boards, inspect.inspect, eventify.eventify, simulate.simulate, train.train)
 
 EXIT_BAD_INPUT = 2
 

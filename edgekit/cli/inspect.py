@@ -7,8 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from edgekit.io import open_recording
-from edgekit.io.files import read_json
-from edgekit_runtime import EdgekitError
+from edgekit_runtime.bundle import MANIFEST, read_manifest
 
 
 def inspect(
@@ -16,10 +15,8 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Show what a recording or a bundle holds."""
-    manifest = path if path.name == "manifest.json" else path / "manifest.json"
-    facts = read_json(manifest) if manifest.is_file() else _describe_scans(path)
-    if not isinstance(facts, dict):
-        raise EdgekitError(f"{manifest}: is not a bundle's manifest")
+    folder = path.parent if path.name == MANIFEST else path
+    facts = read_manifest(folder) if (folder / MANIFEST).is_file() else _describe_scans(path)
     if as_json:
         print(json.dumps(facts, indent=2))
     else:

@@ -26,7 +26,7 @@ def replace_file(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise EdgekitError(f"{path}: is a folder, but the output is a file")
     if path.exists() and not path.is_file():
         yield path
-    elif _is_stdout(path):
+    elif is_stdout(path):
         # The shell holds this file open, perhaps to append, so it must not be swapped or truncated.
         with _staging(Path(tempfile.gettempdir()), path) as staging:
             yield staging / path.name
@@ -68,7 +68,7 @@ def replace_folder(path: str | os.PathLike[str], is_ours: Callable[[Path], bool]
             new.rename(target)
 
 
-def _is_stdout(path: Path) -> bool:
+def is_stdout(path: Path) -> bool:
     try:
         return os.path.samestat(path.stat(), os.fstat(1))
     except OSError:

@@ -20,10 +20,10 @@ def test_scans(tmp_path):
 
 
 def test_a_bundle_shows_its_manifest(tmp_path):
-    manifest = {"format": 1, "board": {"name": "host"}}
+    manifest = {"format": "edgekit-bundle", "format_version": 1, "board": {"name": "host"}}
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     assert json.loads(run("inspect", tmp_path, "--json").stdout) == manifest
-    assert run("inspect", tmp_path).stdout == "format: 1\nboard:\n  name: host\n"
+    assert run("inspect", tmp_path).stdout == "format: edgekit-bundle\nformat_version: 1\nboard:\n  name: host\n"
 
 
 @pytest.mark.parametrize("name", ["[red]" + "long " * 30, "x" * 300], ids=["missing", "os-error"])

@@ -1,0 +1,46 @@
+"""What `run` and `accept` share: their options, the choice of input, and progress."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import numpy as np
+import typer
+
+from edgekit.io import Recording, open_recording
+from edgekit_runtime import EdgekitError
+from edgekit_runtime.pipeline import MAX_THREADS
+
+if TYPE_CHECKING:
+    from edgekit.replay import Replayer
+
+Item = TypeVar("Item")
+
+Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A folder that `edgekit compile` wrote.")]
+Tensors = Annotated[
+    Path | None, typer.Option("--tensors", metavar="FILE.npz", help="Inputs by name, for a bundle of one ONNX file.")
+]
+Threads = Annotated[int, typer.Option(min=1, max=MAX_THREADS, metavar="N", help="Results do not depend on it.")]
+Place = Annotated[str, typer.Option("--on", metavar="WHERE", help="Where the bundle runs.")]
+
+
+def open_input(
+    replayer: "Replayer", lidar: Path | None, poses: Path | None, sensor: str, tensors: Path | None
+) -> Recording | list[np.ndarray]:
+    """The kind of input that the bundle takes."""
+    if replayer.manifest["kind"] == "onnx":
+        from edgekit.io.tensors import read_tensors
+
+        if lidar or poses or not tensors:
+            raise EdgekitError(f"{replayer.bundle}: is a bundle of one ONNX file; give it --tensors FILE.npz alone")
+        return read_tensors(tensors, replayer.manifest["inputs"])
+    if tensors or not lidar:
+        raise EdgekitError(f"{replayer.bundle}: takes scans; give it --lidar PATH, and no --tensors")
+    return open_recording(lidar, poses, sensor)
+
+
+def show_progress(items: Iterable[Item], count: int, label: str) -> Iterator[Item]:
+    """A bar on a terminal; elsewhere, the label alone."""
+    with typer.progressbar(items, length=count, label=label, file=sys.stderr, show_pos=True) as bar:
+        yield from bar

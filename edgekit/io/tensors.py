@@ -1,0 +1,34 @@
+"""Named arrays in .npz files, for bundles of one ONNX file."""
+
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgekit_runtime import EdgekitError
+from edgekit_runtime.pipeline import checked_inputs
+
+from .files import check_file
+
+
+def read_tensors(path: Path, ports: Sequence[Mapping[str, Any]]) -> list[np.ndarray]:
+    """The arrays for a manifest's inputs, in their order. Nothing is unpickled."""
+    check_file(path)
+    try:
+        with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
+            return checked_inputs(ports, file)
+    except EdgekitError as error:
+        raise EdgekitError(f"{path}: {error}") from None
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
+        raise EdgekitError(f"{path}: is cut short or not an .npz file of numbers ({error})") from None
+
+
+def write_tensors(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """np.savez would add a suffix to the path, and take an array named "file" for its own argument."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)

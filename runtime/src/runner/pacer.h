@@ -1,0 +1,29 @@
+/* Plays the sensor: holds each scan until its scheduled arrival, and drops it if a newer one has arrived by the time
+ * the pipeline is free.
+ *
+ * Scans are fetched while the pipeline is idle. Where that takes longer than the idle time, the replay's clock stands
+ * still, so that slow input neither adds to a latency nor hides a queue. */
+#ifndef EDGEKIT_PACER_H
+#define EDGEKIT_PACER_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* declarations */
+
+typedef struct {
+    int64_t (*clock_ns)(void);
+    void (*sleep_until_ns)(int64_t);
+    int64_t origin_ns; /* the reading of clock_ns at which the replay's clock is 0 */
+    int64_t free_ns;   /* on the replay's clock: since when the pipeline has been idle */
+    int64_t paused_ns;
+} pacer;
+
+int64_t pacer_now_ns(const pacer *p);
+/* Call with the scan in memory. Returns once it has arrived: true to run it, false if it is stale. */
+bool pacer_admit(pacer *p, int64_t arrival_ns, int64_t next_arrival_ns);
+/* Call when the result is ready. Returns the time. */
+int64_t pacer_finish(pacer *p);
+
+/* end of declarations */
+#endif
