@@ -1,0 +1,1 @@
+"""The acceptance test. `session.accept_bundle` shows the whole of it."""

@@ -8,9 +8,19 @@ import typer
 
 from edgekit_runtime import EdgekitError
 
-from . import boards, compile, eventify, inspect, run, simulate, train
+from . import accept, boards, compile, demo, eventify, inspect, run, simulate, train
 
-COMMANDS = (compile.compile, run.run, boards.boards, inspect.inspect, eventify.eventify, simulate.simulate, train.train)
+COMMANDS = (
+    demo.demo,
+    compile.compile,
+    run.run,
+    accept.accept,
+    boards.boards,
+    inspect.inspect,
+    eventify.eventify,
+    simulate.simulate,
+    train.train,
+)
 
 EXIT_BAD_INPUT = 2
 

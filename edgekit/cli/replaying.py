@@ -15,6 +15,8 @@ from edgekit_runtime.pipeline import MAX_THREADS
 if TYPE_CHECKING:
     from edgekit.replay import Replayer
 
+NO_POSES = "no --poses: each scan was detected alone, without earlier sweeps, so velocities are unreliable"
+
 Item = TypeVar("Item")
 
 Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A folder that `edgekit compile` wrote.")]

@@ -15,7 +15,7 @@ from edgekit_runtime import EdgekitError
 from edgekit_runtime.atomic import is_stdout, replace_file
 
 from .options import DEFAULT_SENSOR, OptionalLidar, Poses, SensorName
-from .replaying import Bundle, Place, Tensors, Threads, open_input, show_progress
+from .replaying import NO_POSES, Bundle, Place, Tensors, Threads, open_input, show_progress
 
 if TYPE_CHECKING:
     from edgekit.replay import Replayer, Result
@@ -100,7 +100,7 @@ def _run_scans(replayer: "Replayer", recording: Recording, output: Path, realtim
         f"peak memory of the runner: {result.peak_rss_bytes / 1e6:.0f} MB",
     ]
     if recording.poses is None:
-        lines.append("no --poses: each scan was detected alone, without earlier sweeps, so velocities are unreliable")
+        lines.append(NO_POSES)
     return lines, "error" in statuses
 
 

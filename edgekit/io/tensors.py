@@ -18,7 +18,7 @@ def read_tensors(path: Path, ports: Sequence[Mapping[str, Any]]) -> list[np.ndar
     """The arrays for a manifest's inputs, in their order. Nothing is unpickled."""
     check_file(path)
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
+        with path.open("rb") as data, np.lib.npyio.NpzFile(data, allow_pickle=False) as file:
             return checked_inputs(ports, file)
     except EdgekitError as error:
         raise EdgekitError(f"{path}: {error}") from None

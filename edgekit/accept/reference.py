@@ -1,0 +1,109 @@
+"""What a LiDAR bundle should give: ONNX Runtime on the bundle's ONNX files, between the host's own C stages."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgekit.io import Scan
+from edgekit_export.reference import Array, reference_session, run_session
+from edgekit_runtime import Box, EdgekitError, Sensor
+from edgekit_runtime.bundle import checked_file
+from edgekit_runtime.stages import Candidates, Window, pillars
+
+from .agreement import TOLERANCE, Decisions
+
+# Enough for each cell of a 3x3 block around each candidate, and for those just past the cut.
+_SPARE_CANDIDATES = 10
+
+
+def open_sessions(bundle: Path, manifest: dict[str, Any]) -> dict[str, Any]:
+    """On one thread: a pool would keep spinning after its work."""
+    return {name: reference_session(checked_file(bundle, manifest, file), 1) for name, file in manifest["onnx"].items()}
+
+
+class LidarReference:
+    def __init__(self, bundle: Path, manifest: dict[str, Any], sensor: Sensor) -> None:
+        self.sessions = open_sessions(bundle, manifest)
+        self.classes, self.stages = manifest["classes"], manifest["stages"]
+        self.window = Window(sensor, self.stages["window"])
+
+    def push(self, scan: Scan, reset: bool) -> None:
+        """Every scan that the bundle gets must come here too, so that both have the same history."""
+        if reset:
+            self.window.reset()
+        self._cloud = self.window.push(scan.points, scan.pose, scan.t_us)
+
+    def detect(self) -> "ReferenceFrame":
+        """In the last scan pushed."""
+        features, cells = pillars(self._cloud, self.stages["grid"])
+        return ReferenceFrame(self, run_session(self.sessions["trunk"], {"features": features, "cells": cells}))
+
+
+class ReferenceFrame:
+    def __init__(self, reference: LidarReference, trunk: Mapping[str, Array]) -> None:
+        self._reference, self._trunk = reference, trunk
+        self._heads, self._to_detector = reference.stages["heads"], reference.window.to_detector
+        try:
+            self._candidates = self._select(self._heads)
+            self._boxes = self._decode(self._candidates)
+        except EdgekitError:  # not finite, where the bundle's result is: no box can agree
+            self._candidates, self._boxes = [], []
+        self.boxes = [box for group in self._boxes for box in group]
+
+    def outputs(self, compiled: Mapping[str, Array]) -> dict[str, Array]:
+        """The raw outputs, with the regression at the cells that the compiled model chose, so that rows correspond."""
+        groups = range(len(self._heads))
+        heatmaps = {f"heatmap_{group}": self._trunk[f"heatmap_{group}"] for group in groups}
+        return heatmaps | self._regress([compiled[f"cells_{group}"] for group in groups])
+
+    def groups(self, compiled: list[Box]) -> list[tuple[list[Box], list[Box], Decisions]]:
+        """For each group of classes: the compiled boxes, the reference's, and the decisions that chose them."""
+        groups = []
+        for group, head in enumerate(self._heads):
+            names = self._reference.classes[head["first_class"] :][: head["classes"]]
+            expected = self._boxes[group] if self._boxes else []
+            groups.append(([box for box in compiled if box.label in names], expected, self._decisions(group)))
+        return groups
+
+    def _decisions(self, group: int) -> Decisions:
+        head = self._heads[group]
+        min_score = 1 / (1 + np.exp(-head["min_logit"]))
+        if self._candidates and len(self._candidates[group].cells) == head["max_candidates"]:
+            min_score = self._unsuppressed(group, {})[-1].score
+        return Decisions(
+            min_score=min_score,
+            max_iou=head["max_iou"],
+            max_boxes=head["max_boxes"],
+            peak_reach_m=3 * head["cell_m"] if head["peaks_only"] else 0.0,
+            contenders=lambda: self._contenders(group, max(min_score - TOLERANCE, 1e-9)),
+        )
+
+    def _contenders(self, group: int, min_score: float) -> list[Box]:
+        """The box of each cell over the score, before any suppression."""
+        if not self._candidates:
+            return []
+        most = _SPARE_CANDIDATES * self._heads[group]["max_candidates"]
+        logit = np.log(min_score / (1 - min_score))
+        return self._unsuppressed(group, {"min_logit": logit, "max_candidates": most, "peaks_only": 0})
+
+    def _unsuppressed(self, group: int, changes: dict[str, Any]) -> list[Box]:
+        heads = list(self._heads)
+        head = heads[group] | changes
+        heads[group] = head | {"max_boxes": head["max_candidates"], "max_iou": np.inf}
+        return self._decode(self._select(heads))[group]
+
+    def _select(self, heads: list[dict[str, Any]]) -> list[Candidates]:
+        return [Candidates(self._trunk[f"heatmap_{group}"], head) for group, head in enumerate(heads)]
+
+    def _regress(self, cells: list[Array]) -> dict[str, Array]:
+        inputs = {"shared": self._trunk["shared"]} | {f"cells_{group}": chosen for group, chosen in enumerate(cells)}
+        return run_session(self._reference.sessions["regression"], inputs)
+
+    def _decode(self, candidates: list[Candidates]) -> list[list[Box]]:
+        rows = self._regress([group.cells for group in candidates])
+        return [
+            group.decode(rows[f"boxes_{index}"], self._to_detector, self._reference.classes)
+            for index, group in enumerate(candidates)
+        ]
