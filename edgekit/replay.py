@@ -142,7 +142,7 @@ class Replayer:
             assert process.stdin and process.stdout
             try:
                 yield process.stdin, process.stdout
-            except (EOFError, BrokenPipeError):
+            except BrokenPipeError:
                 code = process.wait()
                 complaints.seek(0)
                 raise self._stopped(code, complaints.read().decode(errors="replace").strip()) from None
@@ -194,7 +194,7 @@ def _write_request(pipe: IO[bytes], request: Request) -> None:
 def _read(pipe: IO[bytes], size: int) -> bytes:
     data = pipe.read(size)
     if len(data) < size:
-        raise EOFError
+        raise BrokenPipeError
     return data
 
 

@@ -21,3 +21,14 @@ def lidar_bundle(tmp_path_factory):
     folder = tmp_path_factory.mktemp("preset") / "bundle"
     compile_bundle("lidar", folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def short_drive(tmp_path_factory):
+    """Four simulated scans in scans/, with poses.txt and labels.jsonl. Tests must not change it."""
+    from edgekit import load_sensor
+    from edgekit.sim import write_drive
+
+    folder = tmp_path_factory.mktemp("simulated") / "drive"
+    write_drive(folder, load_sensor("hdl64e"), frames=4, seed=1)
+    return folder

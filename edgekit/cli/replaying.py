@@ -1,6 +1,7 @@
 """What `run` and `accept` share: their options, the choice of input, and progress."""
 
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
@@ -15,6 +16,7 @@ from edgekit_runtime.pipeline import MAX_THREADS
 if TYPE_CHECKING:
     from edgekit.replay import Replayer
 
+LOG_INTERVAL_S = 15
 NO_POSES = "no --poses: each scan was detected alone, without earlier sweeps, so velocities are unreliable"
 
 Item = TypeVar("Item")
@@ -43,6 +45,11 @@ def open_input(
 
 
 def show_progress(items: Iterable[Item], count: int, label: str) -> Iterator[Item]:
-    """A bar on a terminal; elsewhere, the label alone."""
+    """A bar on a terminal. A log gets the label, and then a line now and then."""
     with typer.progressbar(items, length=count, label=label, file=sys.stderr, show_pos=True) as bar:
-        yield from bar
+        logged_s = time.monotonic()
+        for done, item in enumerate(bar, 1):
+            yield item
+            if not sys.stderr.isatty() and time.monotonic() > logged_s + LOG_INTERVAL_S:
+                print(f"  {done:,} of {count:,}", file=sys.stderr)
+                logged_s = time.monotonic()

@@ -1,0 +1,11 @@
+# cmake -S runtime/examples -B build -Dedgekit_DIR=/path/to/bundle && cmake --build build
+cmake_minimum_required(VERSION 3.16)
+project(edgekit_example C)
+
+find_package(edgekit REQUIRED)
+
+add_executable(detect detect.c)
+target_link_libraries(detect PRIVATE edgekit::static)
+
+add_executable(detect_shared detect.c)
+target_link_libraries(detect_shared PRIVATE edgekit::shared)

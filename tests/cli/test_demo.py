@@ -1,0 +1,27 @@
+import json
+import shutil
+
+from edgekit import cli
+
+
+def test_the_demo_writes_its_report_and_can_be_run_again(command, lidar_bundle, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cli.demo, "FRAMES", 3)
+    monkeypatch.setattr(cli.demo, "PERCENTILE", 50)
+    # The fixture has compiled the same preset already.
+    monkeypatch.setattr(
+        cli.demo, "compile", lambda _, folder: shutil.copytree(lidar_bundle, folder, dirs_exist_ok=True)
+    )
+    for _ in range(2):
+        code, printed, _ = command("demo")
+        assert code == 0 and printed.rstrip().endswith(str(tmp_path / "demo" / "report" / "report.html"))
+    assert len((tmp_path / "demo" / "results.jsonl").read_text().splitlines()) == 3
+    report = json.loads((tmp_path / "demo" / "report" / "report.json").read_text())
+    assert report["accuracy"]["all_frames"]["mean_ap"] > 0.5
+
+
+def test_the_demo_keeps_files_that_are_not_its_own(command, tmp_path):
+    (tmp_path / "results.jsonl").write_text("mine")
+    code, _, error = command("demo", "-o", tmp_path)
+    assert code == 2 and "results.jsonl: is not from an earlier demo" in error
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

@@ -1,0 +1,69 @@
+/* Each wrong call gives its status, and leaves the pipeline usable. */
+#include "expect.h"
+
+#include <edgekit_sensors.h>
+
+int main(void) {
+    const edgekit_bundle *bundle = edgekit_get_bundle();
+    const edgekit_config config = {.struct_size = sizeof config, .sensor = &edgekit_sensor_hdl64e};
+    size_t bytes;
+    EXPECT(edgekit_arena_bytes(NULL, &config, &bytes) == EDGEKIT_NULL_POINTER);
+    EXPECT(edgekit_arena_bytes(bundle, NULL, &bytes) == EDGEKIT_NULL_POINTER);
+    EXPECT(edgekit_arena_bytes(bundle, &config, NULL) == EDGEKIT_NULL_POINTER);
+    edgekit_config wrong = config;
+    wrong.struct_size--;
+    EXPECT(edgekit_arena_bytes(bundle, &wrong, &bytes) == EDGEKIT_BAD_STRUCT_SIZE);
+    wrong = config, wrong.threads = EDGEKIT_MAX_THREADS + 1;
+    EXPECT(edgekit_arena_bytes(bundle, &wrong, &bytes) == EDGEKIT_BAD_ARGUMENT);
+    wrong = config, wrong.sensor = NULL;
+    EXPECT(edgekit_arena_bytes(bundle, &wrong, &bytes) == EDGEKIT_NULL_POINTER);
+    edgekit_sensor sensor = edgekit_sensor_hdl64e;
+    sensor.struct_size = 0, wrong.sensor = &sensor;
+    EXPECT(edgekit_arena_bytes(bundle, &wrong, &bytes) == EDGEKIT_BAD_STRUCT_SIZE);
+
+    EXPECT(edgekit_arena_bytes(bundle, &config, &bytes) == EDGEKIT_OK);
+    char *arena = aligned_alloc(EDGEKIT_ALIGNMENT, bytes + EDGEKIT_ALIGNMENT);
+    edgekit_pipeline *pipeline;
+    EXPECT(edgekit_create(bundle, &config, NULL, bytes, &pipeline) == EDGEKIT_NULL_POINTER);
+    EXPECT(edgekit_create(bundle, &config, arena, bytes, NULL) == EDGEKIT_NULL_POINTER);
+    EXPECT(edgekit_create(bundle, &config, arena, bytes - 1, &pipeline) == EDGEKIT_ARENA_TOO_SMALL);
+    EXPECT(edgekit_create(bundle, &config, arena + 16, bytes, &pipeline) == EDGEKIT_ARENA_MISALIGNED);
+    EXPECT(pipeline == NULL);
+    EXPECT(edgekit_create(bundle, &config, arena, bytes, &pipeline) == EDGEKIT_OK);
+
+    const float point[3] = {5, 1, -1};
+    const double stretched[16] = {2, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1};
+    const edgekit_scan scan = {.struct_size = sizeof scan, .count = 1, .xyz = point, .stride_bytes = sizeof point};
+    edgekit_frame frame = {.struct_size = sizeof frame};
+    EXPECT(edgekit_push_scan(NULL, &scan, &frame) == EDGEKIT_NULL_POINTER);
+    EXPECT(edgekit_push_scan(pipeline, NULL, &frame) == EDGEKIT_NULL_POINTER);
+    EXPECT(edgekit_push_scan(pipeline, &scan, NULL) == EDGEKIT_NULL_POINTER);
+    EXPECT(edgekit_push_scan(pipeline, &scan, &(edgekit_frame){.struct_size = 8}) == EDGEKIT_BAD_STRUCT_SIZE);
+    edgekit_scan bad = scan;
+    bad.struct_size++;
+    EXPECT(edgekit_push_scan(pipeline, &bad, &frame) == EDGEKIT_BAD_STRUCT_SIZE);
+    bad = scan, bad.xyz = NULL;
+    EXPECT(edgekit_push_scan(pipeline, &bad, &frame) == EDGEKIT_NULL_POINTER);
+    bad = scan, bad.count = -1;
+    EXPECT(edgekit_push_scan(pipeline, &bad, &frame) == EDGEKIT_BAD_ARGUMENT);
+    bad = scan, bad.stride_bytes = 8;
+    EXPECT(edgekit_push_scan(pipeline, &bad, &frame) == EDGEKIT_BAD_ARGUMENT);
+    bad = scan, bad.pose = stretched;
+    EXPECT(edgekit_push_scan(pipeline, &bad, &frame) == EDGEKIT_BAD_POSE && frame.status == EDGEKIT_FRAME_ERROR);
+    bad = scan, bad.count = 0, bad.xyz = NULL;
+    EXPECT(edgekit_push_scan(pipeline, &bad, &frame) == EDGEKIT_OK && frame.status == EDGEKIT_FRAME_EMPTY_INPUT);
+
+    edgekit_tensor tensor = {.struct_size = sizeof tensor};
+    EXPECT(edgekit_get_tensor(pipeline, EDGEKIT_OUTPUT, 0, NULL) == EDGEKIT_NULL_POINTER);
+    EXPECT(edgekit_get_tensor(pipeline, EDGEKIT_OUTPUT, 0, &(edgekit_tensor){0}) == EDGEKIT_BAD_STRUCT_SIZE);
+    EXPECT(edgekit_get_tensor(pipeline, EDGEKIT_OUTPUT, -1, &tensor) == EDGEKIT_BAD_ARGUMENT);
+    EXPECT(edgekit_set_rows(pipeline, 0, 1) == EDGEKIT_BAD_ARGUMENT);
+    EXPECT(edgekit_run(pipeline) == EDGEKIT_WRONG_BUNDLE);
+    EXPECT(edgekit_reset(NULL) == EDGEKIT_NULL_POINTER);
+    EXPECT(edgekit_name(bundle, EDGEKIT_CLASS_NAMES, 1000) == NULL);
+
+    EXPECT(edgekit_push_scan(pipeline, &scan, &frame) == EDGEKIT_OK && frame.points_in_range == 1);
+    edgekit_destroy(pipeline);
+    edgekit_destroy(NULL);
+    return 0;
+}

@@ -1,0 +1,72 @@
+"""The C API as firmware sees it. The programs are in c/."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import edgekit
+from edgekit.io import open_recording
+
+HERE = Path(__file__).parent
+RUNTIME = HERE.parents[1] / "runtime"
+STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Werror")
+
+
+def call(*command):
+    if not shutil.which(command[0]):
+        pytest.skip(f"{command[0]} is not installed")
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def cmake(source, build, *settings):
+    call("gcc", "--version")
+    call("cmake", "-S", source, "-B", build, "-DCMAKE_C_COMPILER=gcc", *settings)
+    call("cmake", "--build", build)
+
+
+def link(name, bundle, folder):
+    options = "-std=c11", "-Wall", "-Werror", f"-I{bundle}", "-o", folder / name
+    call("gcc", *options, HERE / "c" / f"{name}.c", bundle / "libedgekit.a", "-lm", "-pthread")
+    return folder / name
+
+
+def test_the_example_gives_the_boxes_of_python(lidar_bundle, short_drive, tmp_path):
+    scan = open_recording(short_drive)[0]
+    with edgekit.load(lidar_bundle) as pipeline:
+        boxes = pipeline.push_scan(scan.points).boxes
+    assert boxes
+    cmake(RUNTIME / "examples", tmp_path, f"-Dedgekit_DIR={lidar_bundle}", f"-DCMAKE_C_FLAGS={' '.join(STRICT)}")
+    for program in ("detect", "detect_shared"):
+        rows = [line.split() for line in call(tmp_path / program, scan.path).splitlines()]
+        assert [row[0] for row in rows] == [box.label for box in boxes]
+        expected = [(box.score, *box.center, *box.size, box.yaw) for box in boxes]
+        np.testing.assert_allclose(np.array([row[1:] for row in rows], float), expected, rtol=0, atol=1e-6)
+
+
+def test_misuse_gives_status_codes(lidar_bundle, tmp_path):
+    call(link("misuse", lidar_bundle, tmp_path))
+
+
+def test_nothing_is_allocated_after_create(lidar_bundle, short_drive, tmp_path):
+    call(link("allocations", lidar_bundle, tmp_path), short_drive / "scans" / "000000.bin")
+
+
+def test_the_headers_are_clean_as_cpp(lidar_bundle, tmp_path):
+    source = tmp_path / "main.cpp"
+    source.write_text("#include <edgekit_sensors.h>\nint main() { return edgekit_reset(nullptr) == EDGEKIT_OK; }\n")
+    options = "-std=c++11", *STRICT, f"-I{lidar_bundle}", "-o", tmp_path / "main"
+    call("g++", *options, source, lidar_bundle / "libedgekit.a", "-pthread")
+    call(tmp_path / "main")
+
+
+@pytest.mark.parametrize("cpu_flags", ["", "-march=native"], ids=["portable", "native"])
+def test_the_core_is_clean_under_the_sanitisers(tmp_path, cpu_flags):
+    sanitisers = "-DEDGEKIT_SANITIZE=address,undefined,float-cast-overflow"
+    cmake(HERE / "c", tmp_path, sanitisers, f"-DEDGEKIT_CPU_FLAGS={cpu_flags}", "-DCMAKE_C_FLAGS=-O1")
+    for seed in range(3):
+        call(tmp_path / "hostile_clouds", seed)
