@@ -9,9 +9,9 @@ import numpy as np
 from tvm import tirx
 
 from edgekit_runtime import EdgekitError
-from edgekit_targets.expr import Dim, Expr, cast, index, new_var
+from edgekit_targets.expr import Dim, Expr, Load, cast, index, new_var
 from edgekit_targets.operators import Concat, CoreCall, Scatter, Stage
-from edgekit_targets.tensor import Tensor
+from edgekit_targets.tensor import Tensor, tensor_of
 
 from .graph import Graph
 
@@ -32,6 +32,8 @@ def _checked(graph: Graph, indices: Tensor, size_at: Callable[[Sequence[Expr]], 
 
 def _wrapped(value: Expr, size: Dim) -> Expr:
     """A negative index counts from the end."""
+    if isinstance(value, Load) and (table := tensor_of(value).value) is not None and (table >= 0).all():
+        return index(value)
     value = index(value)
     return tirx.Select(value < 0, value + size, value)
 
@@ -106,6 +108,29 @@ def batch_norm(graph: Graph, output: Tensor, attrs: Any, data: Tensor, *statisti
     ]
 
 
+def group_norm(graph: Graph, output: Tensor, attrs: Any, data: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    """The variance is taken about the mean, which keeps its precision when the mean is large."""
+    batch, channels, *positions = data.shape
+    width = channels // attrs.num_groups
+
+    def group_mean(term: Callable[[Sequence[Expr]], Expr]) -> Tensor:
+        """For each channel. Channels are summed apart first, which vectorises in any layout."""
+        sums = Tensor(output.name, (batch, channels))
+        graph.compute(Stage.reduce(sums, "add", 0, positions, lambda i, over: term((*i, *over))))
+
+        def share(i: Sequence[Expr], over: Sequence[Expr]) -> Expr:
+            return sums[i[0], i[1] // width * width + over[0]] / float(width * math.prod(positions))
+
+        return graph.compute(Stage.reduce(sums.like(), "add", 0, [width], share))
+
+    mean = group_mean(lambda i: data[i])
+    variance = group_mean(lambda i: (data[i] - mean[i[:2]]) * (data[i] - mean[i[:2]]))
+    scale = graph.compute(
+        Stage.compute(mean.like(), lambda n, c: gamma[c,] / tirx.sqrt(variance[n, c] + attrs.epsilon))
+    )
+    return graph.compute(Stage.compute(output, lambda *i: (data[i] - mean[i[:2]]) * scale[i[:2]] + beta[i[1],]))
+
+
 def arg_extreme(kind: str, graph: Graph, output: Tensor, attrs: Any, data: Tensor) -> Tensor:
     """The extreme, and then the first place that holds it: two reductions that vectorise."""
     axis = int(attrs.axis) % len(data.shape)
@@ -131,6 +156,7 @@ DEFINITIONS: dict[str, Callable[..., Any]] = {
     "gather_elements": gather_elements,
     "gather_nd": gather_nd,
     "nn.batch_norm": batch_norm,
+    "nn.group_norm": group_norm,
     "scatter_elements": scatter_elements,
     "scatter_nd": scatter_nd,
     "take": take,

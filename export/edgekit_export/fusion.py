@@ -128,7 +128,7 @@ def channel_axis_in(load: Expr, channel: Var) -> int | None:
     return axes[0] if len(axes) == 1 and load.indices[axes[0]].same_as(channel) else None
 
 
-def _can_follow(op: Conv | Stage, stage: Stage) -> bool:
+def can_follow(op: Conv | Stage, stage: Stage) -> bool:
     if len(stage.axes) != len(op.axes) or not all(map(same, stage.output.shape, op.output.shape)):
         return False
     ranges = stage.ranges()
@@ -149,8 +149,8 @@ def _fuse_epilogues(graph: Graph) -> None:
             continue
         candidates = [writers[tensor] for tensor in stage.reads if tensor in writers and readers[tensor] == [stage]]
         for op in sorted(candidates, key=graph.operators.index, reverse=True):
-            if (isinstance(op, Conv) or (isinstance(op, Stage) and op.reduction)) and _can_follow(op, stage):
-                _absorb(op, stage)
+            if (isinstance(op, Conv) or (isinstance(op, Stage) and op.reduction)) and can_follow(op, stage):
+                absorb(op, stage)
                 graph.operators.remove(op)
                 graph.replace(stage, [op])
                 writers[op.output] = op
@@ -159,7 +159,7 @@ def _fuse_epilogues(graph: Graph) -> None:
                 break
 
 
-def _absorb(op: Conv | Stage, stage: Stage) -> None:
+def absorb(op: Conv | Stage, stage: Stage) -> None:
     body = substitute(stage.body, dict(zip(stage.axes, op.axes, strict=True)))
     op.epilogue = replace_loads(body, op.output, lambda _: op.epilogue)
     op.output = stage.output

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 from tvm import tirx
 
-from edgekit_targets.expr import Load, same, substitute, used
+from edgekit_targets.expr import same, substitute, used
 from edgekit_targets.operators import Conv, Operator, Scatter, Stage, Struct, View, Window
-from edgekit_targets.tensor import Array, Tensor, dense_strides, loads_of, ranges_of, tensor_of, tensors_in
+from edgekit_targets.tensor import Array, Tensor, dense_strides, loads_of, ranges_of, tensors_in
 
 from .evaluate import evaluate, read_constant
-from .fusion import is_at, replace_loads
+from .fusion import absorb, can_follow, is_at, replace_loads
 from .sparse import Background, Planner, is_image_conv, reach_of
 
 MAX_BACKGROUND_SHARE = 0.25  # of the cells; beyond it the border's effects have reached too far
@@ -89,17 +89,19 @@ def _fuse_scatter(
     planner: Planner, op: Scatter, readers: dict[Tensor, list[Operator | None]], writers: dict[Tensor, Operator]
 ) -> None:
     """A GEMM whose rows are only scattered stores them straight into the grid."""
-    conv = writers.get(tensor_of(op.body)) if isinstance(op.body, Load) else None
-    if not isinstance(conv, Conv) or conv.units or readers[conv.output] != [op]:
-        return
-    axes = list(op.domain)
-    if not is_at(op.body, axes, op.ranges()) or not op.index[1].same_as(axes[conv.channel_axis]):
-        return
-    if all(map(same, op.domain.values(), conv.output.shape)) and all(w.kernel == w.upscale == 1 for w in conv.windows):
-        op.index = tuple(substitute(i, dict(zip(axes, conv.axes, strict=True))) for i in op.index)
-        op.domain, op.body, conv.scatter = dict(zip(conv.axes, conv.output.shape, strict=True)), conv.result, op
-        planner.graph.operators.remove(conv)
-        planner.graph.replace(op, [conv])
+    for tensor in tensors_in(op.body):
+        conv, axes = writers.get(tensor), tuple(op.domain)
+        if not isinstance(conv, Conv) or conv.units or readers[tensor] != [op]:
+            continue
+        update = Stage(Tensor(op.name, list(op.domain.values())), axes, op.body)
+        is_gemm = all(window.kernel == window.upscale == 1 for window in conv.windows)
+        if is_gemm and can_follow(conv, update) and op.index[1].same_as(axes[conv.channel_axis]):
+            absorb(conv, update)
+            op.index = tuple(substitute(i, dict(zip(axes, conv.axes, strict=True))) for i in op.index)
+            op.domain, op.body, conv.scatter = dict(zip(conv.axes, conv.output.shape, strict=True)), conv.result, op
+            planner.graph.operators.remove(conv)
+            planner.graph.replace(op, [conv])
+            return
 
 
 def _as_image(planner: Planner, stage: Stage, support: Support) -> Support | None:

@@ -40,7 +40,8 @@ class ConvSchedule:
         self.table_pitch = round_up(self.tiling.batch, b.lanes)
         self.coordinates = b.scratch(len(self.grid) * self.table_pitch, "int32")
         self.offsets = [b.scratch(math.prod(patch) * self.table_pitch, "int32") for _ in conv.sources]
-        self.ranges = ranges_of(conv.axes, conv.output.shape)
+        padded_shape = conv.with_channel(conv.without_channel(conv.output.shape), round_up(self.channels, b.lanes))
+        self.ranges = ranges_of(conv.axes, padded_shape)
         self.epilogue = b.physical(conv.epilogue, self.ranges)
 
     def pack(self, weights: Array) -> Buffer:

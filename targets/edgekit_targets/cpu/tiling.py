@@ -21,7 +21,7 @@ MAX_POINTER_ROWS = 8  # each row of a direct register tile takes a general regis
 WANTED_ITEMS = 8
 
 
-def _tiles(conv: Conv, largest: int) -> Iterator[tuple[int, ...]]:
+def algorithms(conv: Conv, largest: int) -> Iterator[tuple[int, ...]]:
     ones = (1,) * len(conv.windows)
     yield ones
     plain = all(w.upscale == 1 and w.dilation == 1 for w in conv.windows) and not conv.scatter
@@ -85,7 +85,7 @@ def candidates(conv: Conv, board: Board, tile: tuple[int, ...], units: int) -> I
 def choose_tiling(conv: Conv, board: Board, largest_tile: int = MAX_TILE, share: float = 1.0) -> Tiling:
     """`share` is the part of the positions that a sparse convolution is expected to compute."""
     options: list[tuple[float, Tiling]] = []
-    for tile in _tiles(conv, largest_tile):
+    for tile in algorithms(conv, largest_tile):
         units = math.prod(ceil_div(capacity(w.positions), side) for w, side in zip(conv.windows, tile, strict=True))
         options += candidates(conv, board, tile, max(1, math.ceil(units * share)))
     return min(options, key=lambda option: option[0])[1]

@@ -1,0 +1,71 @@
+"""The convolution templates against ONNX Runtime, for random shapes and tilings on each instruction set here."""
+
+import numpy as np
+import pytest
+
+from edgekit_export import layout
+from edgekit_targets.cpu import tiling
+from edgekit_targets.cpu.winograd_math import supports, transforms
+from tests.onnx_models import LOCAL_BOARDS, Model
+
+
+@pytest.mark.parametrize("stride", [1, 2, 3])
+@pytest.mark.parametrize("kernel", range(1, 8))
+def test_winograd_transforms_compute_a_correlation(kernel, stride):
+    rng = np.random.default_rng(kernel)
+    for tile in filter(lambda tile: supports(tile, kernel, stride), range(1, 7)):
+        t, taps, patch = (
+            transforms(tile, kernel, stride),
+            rng.normal(size=kernel),
+            rng.normal(size=(tile - 1) * stride + kernel),
+        )
+        actual = t.outputs @ ((t.weights @ taps) * (t.inputs @ patch))
+        np.testing.assert_allclose(actual, np.correlate(patch, taps)[::stride], atol=1e-9)
+
+
+@pytest.mark.parametrize("board", LOCAL_BOARDS)
+@pytest.mark.parametrize("seed", range(2))
+def test_any_tiling_gives_the_same_convolution(board, seed, tmp_path, monkeypatch):
+    m = Model(seed)
+    rng = m.rng
+
+    def random_tiling(conv, board):
+        tiles = list(tiling.algorithms(conv, tiling.MAX_TILE))
+        tile = tiles[rng.integers(len(tiles)) * (rng.random() > 0.25)]
+        options = list(tiling.candidates(conv, board, tile, int(rng.integers(1, 60))))
+        return options[rng.integers(len(options))][1]
+
+    monkeypatch.setattr(layout, "choose_tiling", random_tiling)
+    for _ in range(8):
+        batch, height, width = (int(n) for n in rng.integers([1, 5, 5], [3, 30, 30]))
+        first, second, outputs = (int(n) for n in rng.choice([1, 3, 8, 13, 16, 37, 64, 100], 3))
+        x = m.op("Concat", *(m.input((batch, channels, height, width)) for channels in (first, second)), axis=1)
+        kernel, strides = rng.choice([1, 2, 3, 3, 3, 5], 2).tolist(), rng.choice([1, 1, 2], 2).tolist()
+        y = m.conv(x, first + second, outputs, kernel, strides=strides, pads=rng.integers(0, 3, 4).tolist())
+        m.output(m.op("Relu", m.op("Add", m.conv(y, outputs, outputs, relu=False), y)))
+    m.compile_and_check(tmp_path, board)
+
+
+def test_epilogues_read_operands_of_any_layout(tmp_path):
+    m = Model()
+    x, other = m.input((1, 21, 10, 14)), m.input((1, 21, 10, 14))
+    coarse = m.conv(x, 21, 21, strides=[2, 2])
+    nearest = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    for operand in (
+        other,
+        m.normal(21, 10, 14),
+        m.input((10, 1)),
+        m.op("Resize", coarse, "", [1.0, 1, 2, 2], **nearest),
+    ):
+        y = m.op("Add", m.conv(x, 21, 21, relu=False), operand)
+        m.output(m.op("Mul", y, m.op("Sigmoid", y)))
+    pipeline = m.compile_and_check(tmp_path)
+    assert all(name.startswith(("conv2d", "layout")) for name in pipeline.kernels)
+
+
+def test_a_relu_passes_nan_on(tmp_path):
+    m = Model()
+    x = m.input((1, 4, 6, 6))
+    m.output(m.conv(x, 4, 4))
+    pipeline = m.compile_and_check(tmp_path)
+    assert np.isnan(pipeline.run({x: np.full((1, 4, 6, 6), np.nan)})[m.outputs[0]]).all()
