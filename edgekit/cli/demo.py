@@ -16,7 +16,7 @@ from .run import run
 
 FRAMES = 64  # what p90 needs
 PERCENTILE = 90.0
-SEED = 0
+SEED = 3  # a street with all three classes
 MARKER = ".edgekit-demo"
 
 
@@ -37,7 +37,7 @@ def demo(
     compile("lidar", bundle)
     _announce("run", bundle, *inputs, "-o", results)
     run(bundle, results, scans, poses)
-    _announce("accept", bundle, *inputs, "--labels", labels, "--percentile", PERCENTILE, "-o", report)
+    _announce("accept", bundle, *inputs, "--labels", labels, "--percentile", f"{PERCENTILE:g}", "-o", report)
     with contextlib.suppress(typer.Exit):  # a slow machine fails the budget, not the demo
         accept(bundle, report, scans, poses, labels=labels, percentile=PERCENTILE)
     print(f"\nOpen the report in a browser: {(report / 'report.html').absolute()}")

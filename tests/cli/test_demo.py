@@ -17,7 +17,7 @@ def test_the_demo_writes_its_report_and_can_be_run_again(command, lidar_bundle, 
         assert code == 0 and printed.rstrip().endswith(str(tmp_path / "demo" / "report" / "report.html"))
     assert len((tmp_path / "demo" / "results.jsonl").read_text().splitlines()) == 3
     report = json.loads((tmp_path / "demo" / "report" / "report.json").read_text())
-    assert report["accuracy"]["all_frames"]["mean_ap"] > 0.5
+    assert report["accuracy"]["all_frames"]["classes"]["car"]["ap"] > 0.5
 
 
 def test_the_demo_keeps_files_that_are_not_its_own(command, tmp_path):
