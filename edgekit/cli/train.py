@@ -50,4 +50,4 @@ def train(
 
     data = LabelledScans(config, recording, truth) if lidar else Simulation(config)
     train_detector(config, data, output, steps, seed, init, lambda line: print(line, flush=True))
-    print(f"Wrote {output}; compile it with: edgekit compile {source} --weights detector={output}")
+    print(f"Wrote {output}; give it to edgekit compile as --weights detector={output}")

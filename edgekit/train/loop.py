@@ -18,7 +18,7 @@ from .batches import Batches
 from .learner import Learner
 from .sources import Source
 
-RATE = 6e-3
+RATE = 4e-3
 FINE_TUNING_RATE = 1e-3
 WARM_UP_STEPS = 50
 DECAY_SHARE = 0.8  # of the run, over which the rate falls to zero

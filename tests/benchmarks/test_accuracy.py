@@ -1,6 +1,7 @@
 """Accuracy of the compiled `lidar` preset. Run with `pytest tests/benchmarks/test_accuracy.py --benchmark-only`."""
 
 import dataclasses
+import math
 
 import numpy as np
 import pytest
@@ -24,18 +25,22 @@ SIMULATED_DRIVES, SIMULATED_FRAMES = 20, 20
 def measure(benchmark, lidar_bundle, capsys, request):
     """Scores drives, each (scans, poses, sensor, labels), as one set and prints a row for each class."""
 
-    def score(drives, change, use_poses):
+    def score(drives, change, use_poses, aside_m):
         metrics = DetectionMetrics()
         for scans, poses, sensor, labels in drives:
             recording = open_recording(scans, poses, sensor)
             with edgekit.load(lidar_bundle, sensor=sensor, threads=1) as pipeline:
                 for scan, truth in zip(recording, read_labels(labels, recording), strict=True):
                     frame = pipeline.push_scan(change(scan.points), scan.pose if use_poses else None, scan.t_us)
-                    metrics.add(scan.points, frame.boxes, truth)
+                    boxes = [box for box in frame.boxes if abs(box.center[1]) <= aside_m]
+                    inside = tuple(box for box in truth.boxes if abs(box.center[1]) <= aside_m)
+                    outside = tuple(box for box in truth.boxes if box not in inside)
+                    truth = dataclasses.replace(truth, boxes=inside, ignored=truth.ignored + outside)
+                    metrics.add(scan.points, boxes, truth)
         return metrics.result()
 
-    def run(drives, intensity="real", use_poses=True):
-        result = benchmark.pedantic(score, (drives, INTENSITIES[intensity], use_poses), rounds=1)
+    def run(drives, intensity="real", use_poses=True, aside_m=math.inf):
+        result = benchmark.pedantic(score, (drives, INTENSITIES[intensity], use_poses, aside_m), rounds=1)
         benchmark.extra_info.update(dataclasses.asdict(result))
         with capsys.disabled():
             print(f"\n{request.node.name}: {result.frames} scans, mAP {result.mean_ap:.3f}")
@@ -58,6 +63,11 @@ def kitti_objects(shared):
     return folder / "velodyne", None, "hdl64e", folder / "label_2"
 
 
+def argoverse(shared):
+    folder = shared / "data/argoverse1"
+    return folder / "lidar", folder / "poses", "argoverse", folder / "per_sweep_annotations_amodal"
+
+
 @pytest.mark.parametrize("intensity", INTENSITIES)
 def test_kitti(measure, shared, intensity):
     cars = measure([kitti_drive(shared), kitti_objects(shared)], intensity).classes["car"]
@@ -75,9 +85,12 @@ def test_kitti_objects(measure, shared):
 
 @pytest.mark.parametrize("use_poses", [True, False], ids=["poses", "single scans"])
 def test_argoverse(measure, shared, use_poses):
-    folder = shared / "data/argoverse1"
-    drive = (folder / "lidar", folder / "poses", "argoverse", folder / "per_sweep_annotations_amodal")
-    assert measure([drive], use_poses=use_poses).classes["car"].ap >= 0.7
+    assert measure([argoverse(shared)], use_poses=use_poses).classes["car"].ap >= 0.7
+
+
+def test_argoverse_near_the_road(measure, shared):
+    """Many cars farther to the side have no label, so finding them counts as a mistake."""
+    assert measure([argoverse(shared)], aside_m=12).classes["car"].ap >= 0.9
 
 
 @pytest.mark.parametrize("sensor", ["hdl64e", "hdl32e", "vlp32c", "os1-128"])
