@@ -1,6 +1,5 @@
 """Writes the C driver: a constant table of kernels and steps, with every buffer's place fixed."""
 
-import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ from tvm import tirx
 from edgekit_runtime import EdgekitError
 from edgekit_targets.board import Board
 from edgekit_targets.expr import Dim
-from edgekit_targets.kernel import Argument, Call, Pointer, Scratch, ZeroOffset
+from edgekit_targets.kernel import Argument, Call, Pointer, Scratch, ZeroOffset, symbol_of
 from edgekit_targets.operators import Out, Struct
 from edgekit_targets.tensor import Count, Tensor, count_of
 
@@ -86,6 +85,8 @@ class Driver:
 
     def _kernel(self, call: Call) -> dict[str, Any]:
         in_core = isinstance(call.function, str)
+        for subroutine in call.subroutines:
+            self._symbol(subroutine)
         return {
             "name": call.name,
             "in_core": in_core,
@@ -95,11 +96,9 @@ class Driver:
         }
 
     def _symbol(self, function: Any) -> str:
-        """Equal kernels, such as a stage's repeated layers, are compiled once."""
-        digest = hashlib.sha256(str(tvm_ffi.structural_hash(function)).encode()).hexdigest()
-        symbol = f"edgekit_kernel_{digest[:12]}"
-        while not tvm_ffi.structural_equal(self.functions.setdefault(symbol, function), function):
-            symbol += "_"
+        symbol = symbol_of(function)
+        known = self.functions.setdefault(symbol, function)
+        assert tvm_ffi.structural_equal(known, function), "two kernels have one hash"
         return symbol
 
     def _count(self, count: Count) -> str:

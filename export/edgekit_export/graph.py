@@ -1,9 +1,10 @@
 """A list of operators in execution order, grouped into named steps."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 
-from edgekit_targets.operators import Operator, Stage
+from edgekit_targets.operators import Conv, Operator, Stage
 from edgekit_targets.tensor import Tensor
 
 from .evaluate import evaluate_stage
@@ -58,11 +59,16 @@ class Graph:
         self.operators.remove(op)
 
     def sort(self) -> None:
-        """Delays each operator, as little as it can, until what it reads has been written."""
+        """Puts each operator after what it reads, and a convolution right after its source, which is still in cache."""
+        reads, readers = {op: op.reads for op in self.operators}, self.readers()
         unwritten, waiting, self.operators = set(self.writers()), self.operators, []
+        followers: list[Operator] = []
         while waiting:
-            op = next(op for op in waiting if unwritten.isdisjoint(op.reads))
+            op = next(op for op in itertools.chain(followers, waiting) if unwritten.isdisjoint(reads[op]))
             waiting.remove(op)
             unwritten.difference_update(op.writes)
+            followers = [
+                r for tensor in op.writes for r in readers[tensor] if isinstance(r, Conv) and r.step == op.step
+            ]
             op.step = max(op.step, self.operators[-1].step if self.operators else 0)
             self.operators.append(op)

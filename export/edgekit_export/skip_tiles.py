@@ -18,7 +18,7 @@ from .sparse import Background, Planner, is_image_conv, reach_of
 
 MAX_BACKGROUND_SHARE = 0.25  # of the cells; beyond it the border's effects have reached too far
 EXPECTED_SHARE = 0.5
-LARGEST_TILE = 4
+HEAVY_MULTIPLIES = 5e8  # below it, the largest Winograd tiles save too little for the size of their weights
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,8 @@ def _convolve(planner: Planner, conv: Conv, supports: dict[Tensor, Support]) -> 
         mask = planner.spread(conv, reach_of(conv), supports[tensor].mask, mask)
     assert mask
     scattered = all(supports[tensor].scattered for tensor in conv.sources)
-    planner.make_sparse(conv, mask, background, 1 if scattered else LARGEST_TILE, EXPECTED_SHARE)
+    largest_tile = 1 if scattered else 6 if conv.position_count * conv.weights.size >= HEAVY_MULTIPLIES else 4
+    planner.make_sparse(conv, mask, background, largest_tile, EXPECTED_SHARE)
     return Support(mask, background)
 
 

@@ -75,7 +75,10 @@ class Eventifier:
         count = len(scan.points)
         if count > self._max_points:
             raise EdgekitError(f"the scan has {count:,} points; max_points is {self._max_points:,}")
-        mask, deviation, indices = np.empty(count, np.bool_), np.empty(count, np.float32), np.empty(count, np.int32)
+        # One block: with three, the allocator hands their pages back to the system after each scan.
+        block = np.empty(9 * count, np.uint8)
+        deviation, indices = block[: 4 * count].view(np.float32), block[4 * count : 8 * count].view(np.int32)
+        mask = block[8 * count :].view(np.bool_)
         events = new_struct(
             "edgekit_point_events",
             mask=pointer("uint8_t", mask),

@@ -22,31 +22,24 @@ struct edgekit_eventifier {
     bool has_reference;
 };
 
-/* Within 4e-7 rad, and finite for finite input. */
-VINLINE vfloat v_atan2(vfloat y, vfloat x) {
+/* The tangent of the angle to the nearer axis. Finite for finite input. */
+VINLINE vfloat octant_tangent(vfloat y, vfloat x) {
+    vfloat ax = v_abs(x), ay = v_abs(y);
+    return v_min(ax, ay) / v_max(v_max(ax, ay), v_splat(1e-30f));
+}
+
+/* atan2(y, abs(x)) from its octant_tangent, within 4e-7 rad and without y's sign. */
+VINLINE vfloat quadrant_angle(vfloat tangent, vfloat y, vfloat x) {
     static const float minimax[] = {0.00681178189f, -0.0336041859f, 0.0796236321f, -0.132333399f,
                                     0.19807815f,    -0.33317368f,   0.999996112f};
-    vfloat ax = v_abs(x), ay = v_abs(y);
-    vfloat ratio = v_min(ax, ay) / v_max(v_max(ax, ay), v_splat(1e-30f));
-    vfloat s = ratio * ratio, s2 = s * s;
+    vfloat s = tangent * tangent, s2 = s * s;
     vfloat odd = (minimax[1] * s2 + minimax[3]) * s2 + minimax[5];
     vfloat even = ((minimax[0] * s2 + minimax[2]) * s2 + minimax[4]) * s2 + minimax[6];
-    vfloat angle = (odd * s + even) * ratio;
-    angle = v_select(ay > ax, (float)(PI / 2) - angle, angle);
-    angle = v_select(x < 0, (float)PI - angle, angle);
-    return (vfloat)((vint)angle | ((vint)y & INT32_MIN));
+    vfloat angle = (odd * s + even) * tangent;
+    return v_select(v_abs(y) > v_abs(x), (float)(PI / 2) - angle, angle);
 }
 
-/* Both clamp before converting, so any input gives a cell inside the grid. */
-VINLINE vint column_of(const range_grid *grid, vpoint p) {
-    vfloat column = (v_atan2(-p.y, p.x) + (float)PI) * grid->columns_per_rad;
-    return v_truncate(v_keep(column < (float)grid->columns, column));
-}
-
-VINLINE vint row_of(const range_grid *grid, vpoint p) {
-    vfloat row = (v_atan2(p.z, v_sqrt(p.x * p.x + p.y * p.y)) - grid->lowest_rad) * grid->rows_per_rad;
-    return v_truncate(v_min(v_max(row, v_splat(0)), v_splat((float)(grid->rows - 1))));
-}
+VINLINE vfloat with_sign(vfloat magnitude, vfloat sign) { return (vfloat)((vint)magnitude | ((vint)sign & INT32_MIN)); }
 
 VINLINE vint cell_of(const range_grid *grid, vint column, vint row) {
     return (column & -LANES) * grid->rows + row * LANES + (column & (LANES - 1));
@@ -80,39 +73,65 @@ static void tabulate_neighbours(edgekit_eventifier *e) {
 
 /* One tile of points on its way through the passes. Separate passes keep each loop's latency chain short. */
 typedef struct {
-    _Alignas(64) float x[TILE], y[TILE], z[TILE]; /* in the reference's frame */
-    int32_t valid[TILE], own_cell[TILE], cell[TILE], side_cell[TILE];
+    _Alignas(64) float x[TILE], y[TILE], z[TILE]; /* in the scan's frame, and later in the reference's */
+    float planar[TILE], azimuth_tangent[TILE], elevation_tangent[TILE];
+    int32_t valid[TILE], column[TILE], row[TILE], cell[TILE];
     int32_t a[TILE], b[TILE], c[TILE];
 } tile;
-
-static void enter_points(edgekit_eventifier *e, tile *t, const transform *to_reference, int32_t first, int32_t count) {
-    const range_grid grid = e->grid;
-    const transform move = *to_reference;
-    quad *points = e->points + 1 + first;
-    const quad origin = e->origin_m;
-    for (int32_t i = 0; i < count; i += LANES) {
-        vpoint q = v_load_points(points + i, NULL);
-        vint valid = v_is_valid(q);
-        q = (vpoint){q.x - origin[0], q.y - origin[1], q.z - origin[2], q.w};
-        vint cell = cell_of(&grid, column_of(&grid, q), row_of(&grid, q));
-        v_store_int(t->own_cell + i, v_select_int(valid, cell, v_splat_int(e->cell_count)));
-        v_store_int(t->valid + i, valid);
-        vpoint p = v_apply(&move, q);
-        v_store(t->x + i, p.x);
-        v_store(t->y + i, p.y);
-        v_store(t->z + i, p.z);
-    }
-    if (origin[0] != 0 || origin[1] != 0 || origin[2] != 0)
-        for (int32_t i = 0; i < count; i++) points[i] -= origin;
-    int32_t *cells = e->cells;
-    for (int32_t i = 0; i < count; i++) cells[t->own_cell[i]] = 1 + first + i;
-}
 
 VINLINE vpoint tile_point(const tile *t, int32_t i) {
     return (vpoint){v_load(t->x + i), v_load(t->y + i), v_load(t->z + i), {0}};
 }
 
-static void find_neighbours(const edgekit_eventifier *e, tile *t, int32_t count) {
+VINLINE void set_tile_point(tile *t, int32_t i, vpoint p) {
+    v_store(t->x + i, p.x);
+    v_store(t->y + i, p.y);
+    v_store(t->z + i, p.z);
+    v_store(t->planar + i, v_sqrt(p.x * p.x + p.y * p.y));
+}
+
+/* Gives each point its column, row and cell, clamped so that any input lands inside the grid. */
+static void locate(const range_grid grid, tile *t, int32_t count) {
+    for (int32_t i = 0; i < count; i += LANES) {
+        v_store(t->azimuth_tangent + i, octant_tangent(v_load(t->y + i), v_load(t->x + i)));
+        v_store(t->elevation_tangent + i, octant_tangent(v_load(t->z + i), v_load(t->planar + i)));
+    }
+    for (int32_t i = 0; i < count; i += LANES) {
+        vfloat x = v_load(t->x + i), y = v_load(t->y + i), angle = quadrant_angle(v_load(t->azimuth_tangent + i), y, x);
+        vfloat column = (with_sign(v_select(x < 0, (float)PI - angle, angle), -y) + (float)PI) * grid.columns_per_rad;
+        v_store_int(t->column + i, v_truncate(v_keep(column < (float)grid.columns, column)));
+    }
+    for (int32_t i = 0; i < count; i += LANES) {
+        vfloat z = v_load(t->z + i), angle = quadrant_angle(v_load(t->elevation_tangent + i), z, v_load(t->planar + i));
+        vfloat row = (with_sign(angle, z) - grid.lowest_rad) * grid.rows_per_rad;
+        v_store_int(t->row + i, v_truncate(v_min(v_max(row, v_splat(0)), v_splat((float)(grid.rows - 1)))));
+    }
+}
+
+static void enter_points(edgekit_eventifier *e, tile *t, int32_t first, int32_t count) {
+    const range_grid grid = e->grid;
+    const quad origin = e->origin_m;
+    quad *points = e->points + 1 + first;
+    for (int32_t i = 0; i < count; i += LANES) {
+        vpoint q = v_load_points(points + i, NULL);
+        v_store_int(t->valid + i, v_is_valid(q));
+        set_tile_point(t, i, (vpoint){q.x - origin[0], q.y - origin[1], q.z - origin[2], q.w});
+    }
+    if (origin[0] != 0 || origin[1] != 0 || origin[2] != 0)
+        for (int32_t i = 0; i < count; i++) points[i] -= origin;
+    locate(grid, t, count);
+    int32_t *cells = e->cells;
+    for (int32_t i = 0; i < count; i += LANES) {
+        vint cell = cell_of(&grid, v_load_int(t->column + i), v_load_int(t->row + i));
+        v_store_int(t->cell + i, v_select_int(v_load_int(t->valid + i), cell, v_splat_int(e->cell_count)));
+        /* The scan moves little, so its neighbours are looked up near here. */
+        __builtin_prefetch(e->lower + cell[0]);
+        __builtin_prefetch(e->upper + cell[0]);
+    }
+    for (int32_t i = 0; i < count; i++) cells[t->cell[i]] = 1 + first + i;
+}
+
+static void find_neighbours(const edgekit_eventifier *e, tile *t, const transform move, int32_t count) {
     const range_grid grid = e->grid;
     const int32_t padded = (count + LANES - 1) & -LANES, *lower = e->lower, *upper = e->upper;
     if (!e->has_reference) {
@@ -121,18 +140,20 @@ static void find_neighbours(const edgekit_eventifier *e, tile *t, int32_t count)
         memset(t->c, 0, sizeof t->c);
         return;
     }
-    for (int32_t i = 0; i < padded; i += LANES) {
-        vpoint p = tile_point(t, i);
-        vint column = column_of(&grid, p), row = row_of(&grid, p);
-        v_store_int(t->cell + i, cell_of(&grid, column, row));
-        v_store_int(t->side_cell + i, cell_of(&grid, v_select_int(column == 0, column + 1, column - 1), row));
-    }
+    for (int32_t i = 0; i < count; i += LANES) set_tile_point(t, i, v_apply(&move, tile_point(t, i)));
+    locate(grid, t, count);
+    for (int32_t i = 0; i < count; i += LANES)
+        v_store_int(t->cell + i, cell_of(&grid, v_load_int(t->column + i), v_load_int(t->row + i)));
     for (int32_t i = 0; i < padded; i++) {
         t->a[i] = lower[t->cell[i]];
         t->b[i] = upper[t->cell[i]];
     }
-    if (e->settings.model == EDGEKIT_MODEL_PLANE)
-        for (int32_t i = 0; i < padded; i++) t->c[i] = lower[t->side_cell[i]];
+    if (e->settings.model != EDGEKIT_MODEL_PLANE) return;
+    for (int32_t i = 0; i < count; i += LANES) {
+        vint column = v_load_int(t->column + i), side = v_select_int(column == 0, column + 1, column - 1);
+        v_store_int(t->cell + i, cell_of(&grid, side, v_load_int(t->row + i)));
+    }
+    for (int32_t i = 0; i < padded; i++) t->c[i] = lower[t->cell[i]];
 }
 
 /* The point minus its foot point on the model's surface. */
@@ -153,7 +174,7 @@ VINLINE vpoint residual(edgekit_surface_model model, const quad *reference, cons
     return v_select_point(has_plane, v_scaled(normal, v_dot(from_a, normal) / normal_m4), from_line);
 }
 
-static void classify(const edgekit_eventifier *e, const tile *t, int32_t first, int32_t count,
+static void classify(const edgekit_eventifier *e, const tile *t, const edgekit_scan *scan, int32_t first, int32_t count,
                      edgekit_point_events *out) {
     const edgekit_eventifier_settings settings = e->settings;
     /* Whole vectors land here first, because the caller's arrays have no slack. */
@@ -162,10 +183,16 @@ static void classify(const edgekit_eventifier *e, const tile *t, int32_t first, 
     int32_t indices[TILE], events = 0;
     vint valid_count = {0}, unreferenced_count = {0};
     for (int32_t i = 0; i < count; i += LANES) {
+        /* This loop is bound by arithmetic, so it has time to fetch the next tile and the place of its copy. */
+        for (int32_t next = first + TILE + i; next < MIN(first + TILE + i + LANES, scan->count); next += 4) {
+            __builtin_prefetch((const char *)scan->xyz + (size_t)next * scan->stride_bytes);
+            __builtin_prefetch(e->points + next);
+        }
         vpoint p = tile_point(t, i), offset = residual(settings.model, e->reference, t, i, p);
         vpoint foot = v_minus(p, offset);
         vfloat distance = v_sqrt(v_dot(offset, offset)), range_m2 = v_dot(p, p), foot_m2 = v_dot(foot, foot);
-        vfloat threshold = settings.threshold_m + settings.threshold_per_m * v_sqrt(v_min(range_m2, foot_m2));
+        vfloat threshold = v_splat(settings.threshold_m);
+        if (settings.threshold_per_m > 0) threshold += settings.threshold_per_m * v_sqrt(v_min(range_m2, foot_m2));
         vint valid = v_load_int(t->valid + i);
         vint unreferenced = valid & ((v_load_int(t->a + i) == 0) | ~(range_m2 < MAX_RANGE_M2));
         vint event = unreferenced | (valid & (distance >= threshold));
@@ -202,9 +229,9 @@ edgekit_status edgekit_eventifier_push(edgekit_eventifier *e, const edgekit_scan
     for (int32_t first = 0; first < scan->count; first += TILE) {
         int32_t count = MIN(TILE, scan->count - first);
         read_points(e->points + 1 + first, scan, first, count);
-        enter_points(e, &t, &to_reference, first, count);
-        find_neighbours(e, &t, count);
-        classify(e, &t, first, count, out);
+        enter_points(e, &t, first, count);
+        find_neighbours(e, &t, to_reference, count);
+        classify(e, &t, scan, first, count, out);
     }
     tabulate_neighbours(e);
     quad *spare = e->reference;

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import tirx
 
 from .board import Board
@@ -54,6 +55,18 @@ class Call:
     arguments: list[Argument]
     items: Dim | None = None
     step: int = 0
+    subroutines: Sequence[Any] = ()  # TVM functions that it calls, each by its `symbol_of`
+
+
+def symbol_of(function: Any) -> str:
+    """Equal functions, such as those of a stage's repeated layers, get one symbol and are compiled once."""
+    return f"edgekit_kernel_{tvm_ffi.structural_hash(function) % 2**64:016x}"
+
+
+def _declare(buffer: Buffer) -> tuple[Var, Any]:
+    """A pointer parameter, and the statement that makes it the buffer's memory."""
+    data = tirx.Var("data", tvm.ir.PointerType(tvm.ir.PrimType(str(buffer.dtype))))
+    return data, tirx.DeclBuffer(buffer, data=data)
 
 
 class KernelBuilder:
@@ -64,13 +77,13 @@ class KernelBuilder:
         self._declarations: list[Any] = []
         self._blocks: list[list[Any]] = [[]]
         self._scratch_bytes = 0
+        self._subroutines: list[Any] = []
 
     def _buffer(self, argument: Pointer | Scratch, dtype: str) -> Buffer:
         if argument not in self._buffers:
-            data = tirx.Var("data", tvm.ir.PointerType(tvm.ir.PrimType(dtype)))
-            buffer = tirx.decl_buffer([index(2**31)], dtype, "buffer", data_alignment=1)
-            self._parameters[argument], self._buffers[argument] = data, buffer
-            self._declarations.append(tirx.DeclBuffer(buffer, data=data))
+            self._buffers[argument] = tirx.decl_buffer([index(2**31)], dtype, "buffer", data_alignment=1)
+            self._parameters[argument], declaration = _declare(self._buffers[argument])
+            self._declarations.append(declaration)
         return self._buffers[argument]
 
     def memory(self, tensor: Tensor) -> Buffer:
@@ -78,7 +91,7 @@ class KernelBuilder:
         return self._buffer(Pointer.to(tensor), "int8" if tensor.dtype == "bool" else tensor.dtype)
 
     def scratch(self, size: int, dtype: str = "float32") -> Buffer:
-        """The calling thread's own memory, for 4-byte elements."""
+        """The calling thread's own memory, for 4-byte elements. Unlike the stack, it is aligned for vectors."""
         argument = Scratch(self._scratch_bytes, round_up(4 * size, CACHE_LINE_BYTES))
         self._scratch_bytes += argument.size_bytes
         return self._buffer(argument, dtype)
@@ -86,7 +99,7 @@ class KernelBuilder:
     def local(self, size: int, dtype: str = "float32") -> Buffer:
         """A small array that lives in registers if all its indices are constant."""
         buffer = tirx.decl_buffer([index(size)], dtype, "local", scope="local")
-        self._declarations.append(tirx.AllocBuffer(buffer))
+        self.emit(tirx.AllocBuffer(buffer))
         return buffer
 
     def integer(self, argument: Argument) -> Var:
@@ -106,7 +119,7 @@ class KernelBuilder:
     def _block(self, wrap: Callable[[Any], Any]) -> Iterator[None]:
         self._blocks.append([])
         yield
-        body = tirx.stmt_seq(*self._blocks.pop())
+        body = tirx.stmt_seq(*self._blocks.pop() or [tirx.Evaluate(0)])
         self.emit(wrap(body))
 
     @contextlib.contextmanager
@@ -131,6 +144,20 @@ class KernelBuilder:
         if condition is True:
             return contextlib.nullcontext()
         return self._block(lambda body: tirx.IfThenElse(condition, body, None))
+
+    def subroutine(self) -> contextlib.AbstractContextManager[None]:
+        """A block that is compiled as a function of its own. In a large function LLVM spills a full register tile."""
+
+        def call(body: Any) -> Any:
+            free = list(tirx.analysis.undefined_vars(body))
+            buffers = {var: _declare(var) for var in free if tirx.is_buffer_var(var)}
+            parameters = [buffers[var][0] if var in buffers else var for var in free]
+            function = tirx.PrimFunc(parameters, tirx.stmt_seq(*(entry[1] for entry in buffers.values()), body))
+            self._subroutines.append(function)
+            arguments = [tirx.address_of(self.load(var, 0)) if var in buffers else var for var in free]
+            return tirx.Evaluate(tirx.call_extern("void", symbol_of(function), *arguments))
+
+        return self._block(call)
 
     def store(self, buffer: Buffer, at: Dim, value: Expr) -> None:
         """A scalar, or a whole vector from `at` on."""
@@ -176,7 +203,8 @@ class KernelBuilder:
     def finish(self, name: str, items: Dim | None) -> Call:
         body = tirx.stmt_seq(*self._declarations, *self._blocks[0])
         body = rewrite(body, tirx.Var, lambda var: self.integer(count) if (count := count_of(var)) else var)
-        return Call(name, tirx.PrimFunc(list(self._parameters.values()), body), list(self._parameters), items)
+        function = tirx.PrimFunc(list(self._parameters.values()), body)
+        return Call(name, function, list(self._parameters), items, subroutines=self._subroutines)
 
 
 def _span(at: Dim, lanes: int) -> Expr:

@@ -13,7 +13,7 @@ SHAPE = (2, 19, 7, 11)
 def unary(m):
     x, wide = m.input(SHAPE), m.input(m.normal(1003, scale=30))
     positive = m.op("Add", m.op("Abs", x), 0.1)
-    for kind in "Atan Ceil Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Mish Neg Relu Round".split():
+    for kind in ["Atan", "Ceil", "Cos", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Neg", "Relu", "Round"]:
         m.output(m.op(kind, x))
     for kind in ("Selu", "Sigmoid", "Sign", "Sin", "Softplus", "Softsign", "Tanh", "Identity", "Dropout"):
         m.output(m.op(kind, x))

@@ -60,7 +60,7 @@ def test_epilogues_read_operands_of_any_layout(tmp_path):
         y = m.op("Add", m.conv(x, 21, 21, relu=False), operand)
         m.output(m.op("Mul", y, m.op("Sigmoid", y)))
     pipeline = m.compile_and_check(tmp_path)
-    assert all(name.startswith(("conv2d", "layout")) for name in pipeline.kernels)
+    assert all(name.startswith(("conv2d", "layout", "take")) for name in pipeline.kernels)
 
 
 def test_a_relu_passes_nan_on(tmp_path):

@@ -11,13 +11,13 @@ import numpy as np
 from tvm import tirx
 
 from ..board import Board
-from ..expr import Dim, Expr, as_dim, cast, ceil_div, index, round_up
+from ..expr import Dim, Expr, Load, as_dim, cast, ceil_div, find, index, round_up, substitute
 from ..kernel import CACHE_LINE_BYTES, Buffer, Call, KernelBuilder, Pointer, ZeroOffset, unravel
 from ..operators import COMBINERS, Conv
-from ..tensor import Array, Tensor, capacity, ranges_of
+from ..tensor import Array, Tensor, capacity, ranges_of, tensor_of, tensors_in
 
 LINE_FLOATS = CACHE_LINE_BYTES // 4
-UNROLLED_STEPS = 4
+SHORT_DEPTH = 8  # unrolled whole
 
 
 def int32(value: Dim) -> Expr:
@@ -27,7 +27,7 @@ def int32(value: Dim) -> Expr:
 class ConvSchedule:
     """A work item is a batch of units (positions, or tiles of them) and a share of the output channels."""
 
-    def __init__(self, conv: Conv, board: Board, patch: Sequence[int]) -> None:
+    def __init__(self, conv: Conv, board: Board, patch: Sequence[int], looks_ahead: bool = False) -> None:
         """`patch` is the number of inputs that a unit reads along each axis."""
         assert conv.tiling
         self.conv, self.tiling, self.patch = conv, conv.tiling, patch
@@ -37,12 +37,17 @@ class ConvSchedule:
         self.phase_blocks = ceil_div(self.channels, self.width)
         self.grid = [ceil_div(w.positions, tile) for w, tile in zip(conv.windows, self.tiling.tile, strict=True)]
         self.unit_count = conv.units.count.var if conv.units else as_dim(math.prod(self.grid))
-        self.table_pitch = round_up(self.tiling.batch, b.lanes)
+        # The tables then cover the next batch as well, whose inputs are fetched while this one is multiplied.
+        self.looks_ahead = looks_ahead and any(self.is_large(s) and not s.layout.cells for s in conv.sources)
+        self.table_pitch = round_up(self.tiling.batch * (1 + self.looks_ahead), b.lanes)
         self.coordinates = b.scratch(len(self.grid) * self.table_pitch, "int32")
         self.offsets = [b.scratch(math.prod(patch) * self.table_pitch, "int32") for _ in conv.sources]
         padded_shape = conv.with_channel(conv.without_channel(conv.output.shape), round_up(self.channels, b.lanes))
         self.ranges = ranges_of(conv.axes, padded_shape)
         self.epilogue = b.physical(conv.epilogue, self.ranges)
+
+    def is_large(self, tensor: Tensor) -> bool:
+        return tensor.value is None and tensor.size * tensor.itemsize > self.b.board.l2_kib * 2048
 
     def pack(self, weights: Array) -> Buffer:
         """(phases, products, depth, channels) in the order in which the register tiles stream them."""
@@ -54,8 +59,10 @@ class ConvSchedule:
     def batches(self) -> Iterator[tuple[Expr, Expr, Expr]]:
         """Yields the batch's first unit, its number of units and the item's share of the channels."""
         b, batch = self.b, self.tiling.batch
-        with b.work() as item:
-            share, number = unravel(item, [self.tiling.splits, ceil_div(self.unit_count, batch)])
+        count = ceil_div(self.unit_count, batch)
+        # Two updates of a scatter may meet, so each of its items takes all the batches for its channels.
+        with b.work() as item, b.loop(count if self.conv.scatter else 1) as repeat:
+            share, number = (item, repeat) if self.conv.scatter else unravel(item, [self.tiling.splits, count])
             first = b.let(number * batch)
             self._locate(first)
             yield first, b.let(tirx.min(self.unit_count - first, batch)), b.let(share)
@@ -66,14 +73,8 @@ class ConvSchedule:
         return self.b.loop(count, share * count)
 
     def finish(self, kind: str) -> Call:
-        items = as_dim(ceil_div(self.unit_count, self.tiling.batch) * self.tiling.splits)
-        name = f"{self.conv.name} {kind} {self.depth}>{self.channels}"
-        if not self.conv.scatter:
-            return self.b.finish(name, items)
-        # Two updates may meet, so one thread takes all the items.
-        call = self.b.finish(name, None)
-        call.arguments = [{"begin": 0, "end": items}.get(a, a) if isinstance(a, str) else a for a in call.arguments]
-        return call
+        items = self.tiling.splits * (1 if self.conv.scatter else ceil_div(self.unit_count, self.tiling.batch))
+        return self.b.finish(f"{self.conv.name} {kind} {self.depth}>{self.channels}", as_dim(items))
 
     def _locate(self, first: Expr) -> None:
         """Fills the tables of coordinates and offsets. Slots past the last unit repeat it."""
@@ -121,13 +122,17 @@ class ConvSchedule:
     def input_offset(self, source: int, tap: Dim, slot: Expr) -> Expr:
         return self.b.let(index(self.b.load(self.offsets[source], tap * self.table_pitch + slot)))
 
-    def new_sums(self) -> Buffer:
-        """A register tile of zeros."""
-        b, count = self.b, self.tiling.rows * self.tiling.vectors
-        sums = b.local(count * b.lanes)
-        for i in range(count):
-            b.store(sums, i * b.lanes, tirx.Broadcast(tirx.const(0, "float32"), b.lanes))
-        return sums
+    @contextlib.contextmanager
+    def register_tile(self, target: Buffer, start: Dim) -> Iterator[Buffer]:
+        """Yields sums that start at zero, and then stores them at target[start:]."""
+        b = self.b
+        with b.subroutine():
+            sums, places = b.local(self.tiling.rows * self.width), range(0, self.tiling.rows * self.width, b.lanes)
+            for at in places:
+                b.store(sums, at, tirx.Broadcast(tirx.const(0, "float32"), b.lanes))
+            yield sums
+            for at in places:
+                b.store(target, start + at, b.load(sums, at, b.lanes))
 
     def multiply(
         self, sums: Buffer, inputs: Buffer, rows: Sequence[Expr], weights: Buffer, panel: Expr, depth: int, ahead: Expr
@@ -147,7 +152,7 @@ class ConvSchedule:
                     at = (row * vectors + v) * lanes
                     b.store(sums, at, value * weight + b.load(sums, at, lanes))
 
-        unroll = depth if depth <= UNROLLED_STEPS + 2 else max(n for n in (1, 2, UNROLLED_STEPS) if depth % n == 0)
+        unroll = depth if depth <= SHORT_DEPTH else math.gcd(depth, 4)
         with b.loop(depth // unroll) as outer:
             if ahead is not None:
                 for line in range(math.ceil(unroll * share / LINE_FLOATS)):
@@ -165,6 +170,26 @@ class ConvSchedule:
         """How many of the block's vectors hold channels."""
         total, vectors = ceil_div(self.channels, self.b.lanes), self.tiling.vectors
         return vectors if total % vectors == 0 else tirx.min(total - block % self.phase_blocks * vectors, vectors)
+
+    def prefetch_input(self, tap: Expr, slot: Expr) -> None:
+        for i, source in enumerate(self.conv.sources):
+            start = self.input_offset(i, tap, slot)
+            with self.b.loop(ceil_div(source.extents[self.conv.channel_axis], LINE_FLOATS)) as line:
+                self.b.prefetch(self.b.memory(source), start + line * LINE_FLOATS)
+
+    def prefetch_output(self, slot: Expr, within: Sequence[Dim], channel: Expr) -> None:
+        """A block's channels of the output and of the epilogue's operands, where these are large and dense."""
+        b, conv = self.b, self.conv
+        position = [
+            index(self.coordinate(axis, slot)) * side + within[axis] for axis, side in enumerate(self.tiling.tile)
+        ]
+        for load in (conv.output[conv.axes], *find(conv.epilogue, Load)):
+            tensor = tensor_of(load)
+            if self.is_large(tensor) and not tensor.layout.cells and not tensors_in(*load.indices):
+                at = dict(zip(conv.axes, conv.with_channel(position, channel), strict=True))
+                start = b.let(substitute(tensor.offset_of(load.indices), at))
+                for line in range(0, self.width, LINE_FLOATS):
+                    b.prefetch(b.memory(tensor), start + line)
 
     def store(self, unit: Expr, slot: Expr, within: Sequence[Dim], channel: Expr, values: Buffer, at: Dim) -> None:
         """Stores the vector values[at:] at place `within` of the unit's outputs, if that lies inside the output."""

@@ -14,11 +14,10 @@ from .conv import ConvSchedule
 def direct_kernel(conv: Conv, board: Board) -> Call:
     s = ConvSchedule(conv, board, [window.kernel for window in conv.windows])
     b, rows, taps = s.b, s.tiling.rows, math.prod(s.patch)
-    weights, spilled = s.pack(conv.weights), b.local(rows * s.width)
+    weights, spilled = s.pack(conv.weights), b.scratch(rows * s.width)
     block_size = taps * s.depth * s.width
     with s.batches() as (first, count, share), s.blocks(share) as block, b.loop(ceil_div(count, rows)) as group:
-        sums = s.new_sums()
-        with b.loop(taps) as tap:
+        with s.register_tile(spilled, 0) as sums, b.loop(taps) as tap:
             panel = b.let(block * block_size + tap * s.depth * s.width)
             for i, source in enumerate(conv.sources):
                 depth = source.extents[conv.channel_axis]
@@ -28,8 +27,6 @@ def direct_kernel(conv: Conv, board: Board) -> Call:
                 ahead = s.ahead(panel + distance, group, depth, conv.weights.size)
                 s.multiply(sums, b.memory(source), starts, weights, panel, depth, ahead)
                 panel += depth * s.width
-        for at in range(0, rows * s.width, b.lanes):
-            b.store(spilled, at, b.load(sums, at, b.lanes))
         phase, channel_block = unravel(block, [s.phases, s.phase_blocks])
         within = unravel(phase, [window.upscale for window in conv.windows])
         with b.loop(tirx.min(count - group * rows, rows)) as row, b.loop(s.vectors_of(block)) as vector:

@@ -13,9 +13,11 @@ from .winograd_math import supports, transforms
 FMA_PER_CYCLE = 2
 LOADS_PER_CYCLE = 2
 FMAS_IN_FLIGHT = 10
-L2_BYTES_PER_CYCLE = 32
+L2_BYTES_PER_CYCLE = 26
 L3_BYTES_PER_CYCLE = 20
 COLD_BYTES_PER_CYCLE = 9  # weights are evicted between frames
+CALL_CYCLES = 8
+LOCATE_CYCLES = 8  # a vector of the offset table
 MAX_TILE = 6
 MAX_POINTER_ROWS = 8  # each row of a direct register tile takes a general register
 WANTED_ITEMS = 8
@@ -42,44 +44,53 @@ def _register_tiles(board: Board, most_rows: int) -> Iterator[tuple[int, int]]:
         yield from ((rows, vectors) for rows in range(1, fit + 1))
 
 
+def _step_cycles(board: Board, rows: int, vectors: int, panel_bytes: int) -> float:
+    """One input channel of one register tile."""
+    cycles = max(max(rows * vectors, FMAS_IN_FLIGHT) / FMA_PER_CYCLE, (rows + vectors + 1) / LOADS_PER_CYCLE)
+    cycles += 0.04 * (rows + vectors)
+    if panel_bytes <= board.l1_kib * 1024:
+        return cycles
+    return 1.02 * max(cycles, 4 * vectors * board.vector_lanes / L2_BYTES_PER_CYCLE)
+
+
+def _batches(units: int, rows: int) -> list[int]:
+    """Batch sizes that share the units out evenly."""
+    counts = (ceil_div(units, rows * groups) for groups in (1, 2, 3, 4, 6, 8, 12, 16))
+    return sorted({round_up(ceil_div(units, count), rows) for count in counts})
+
+
 def candidates(conv: Conv, board: Board, tile: tuple[int, ...], units: int) -> Iterator[tuple[float, Tiling]]:
     """Each register tile and batch for one algorithm, with its cycles."""
     phases, products, depth, channels = conv.weights.shape
-    lanes, winograd = board.vector_lanes, max(tile) > 1
-    l1_bytes, l2_bytes = board.l1_kib * 1024, board.l2_kib * 1024
+    lanes, winograd, l2_bytes = board.vector_lanes, max(tile) > 1, board.l2_kib * 1024
     if winograd:
         pairs = zip(tile[-2:], conv.windows[-2:], strict=True)
         products = math.prod(len(transforms(side, w.kernel, w.stride).inputs) for side, w in pairs)
     for rows, vectors in _register_tiles(board, 12 if winograd else MAX_POINTER_ROWS):
-        blocks = phases * ceil_div(channels, vectors * lanes)
-        weight_bytes = 4 * blocks * products * depth * vectors * lanes
-        step = max(max(rows * vectors, FMAS_IN_FLIGHT) / FMA_PER_CYCLE, (rows + vectors + 1) / LOADS_PER_CYCLE)
-        step += 0.04 * (rows + vectors)
-        if 4 * depth * vectors * lanes * (1 if winograd else products) > l1_bytes:
-            step = max(step, 4 * vectors * lanes / L2_BYTES_PER_CYCLE) * 1.02
-        register_tile = products * (depth * step + (rows * vectors if winograd else rows))
-        multiply = ceil_div(units, rows) * blocks * register_tile
-        for groups in (1, 2, 3, 4, 6, 8, 12, 16):
-            batch = rows * groups
-            if batch - rows >= units:
-                break
+        width = vectors * lanes
+        blocks = phases * ceil_div(channels, width)
+        weight_bytes = 4 * blocks * products * depth * width
+        step = _step_cycles(board, rows, vectors, 4 * depth * width * (1 if winograd else products))
+        register_tile = products * (depth * step + (rows * vectors + CALL_CYCLES if winograd else rows))
+        for batch in _batches(units, rows):
             batches = ceil_div(units, batch)
-            batch = round_up(ceil_div(units, batches), rows)
-            held_bytes = 4 * batch * products * (round_up(depth, lanes) + vectors * lanes * winograd)
-            stays = weight_bytes + held_bytes < 0.7 * l2_bytes
-            streamed = weight_bytes / COLD_BYTES_PER_CYCLE, (0 if stays else weight_bytes / L3_BYTES_PER_CYCLE)
-            each = multiply / batches
-            cycles = math.hypot(each, streamed[0]) + (batches - 1) * (max(each, streamed[1]) + 0.25 * streamed[1])
-            cycles += batches * products * ceil_div(batch, lanes) * 8
-            if held_bytes > 0.6 * l2_bytes:
-                cycles += batches * (blocks + 1) * (held_bytes - 0.6 * l2_bytes) / L3_BYTES_PER_CYCLE
-            if winograd:
-                vectors_moved = units * products * (ceil_div(depth, lanes) + ceil_div(channels, lanes))
-                cycles += vectors_moved * (2.5 if held_bytes < l1_bytes else 3.5)
             # Few batches cannot keep threads busy, so their channels are split, which repeats the input transform.
-            wanted = ceil_div(WANTED_ITEMS if not winograd else 2, batches) if batches < 4 else 1
-            splits = max(n for n in range(1, wanted + 1) if blocks % n == 0)
-            yield cycles, Tiling(tile, rows, vectors, batch, splits)
+            wanted = ceil_div(2 if winograd else WANTED_ITEMS, batches) if batches < 4 else 1
+            splits = max(n for n in range(1, (2 if conv.scatter else wanted) + 1) if blocks % n == 0)
+
+            held_bytes = 4 * batch * products * (round_up(depth, lanes) + width * winograd)
+            restream = weight_bytes / L3_BYTES_PER_CYCLE if weight_bytes + held_bytes > 0.7 * l2_bytes else 0
+            multiply = ceil_div(units, rows) * blocks * register_tile / batches
+            cycles = math.hypot(multiply, weight_bytes / COLD_BYTES_PER_CYCLE)
+            cycles += (batches - 1) * (max(multiply, restream) + 0.25 * restream)
+            cycles += batches * (blocks + 1) * max(0, held_bytes - 0.6 * l2_bytes) / L3_BYTES_PER_CYCLE
+            cycles += batches * products * ceil_div(batch, lanes) * LOCATE_CYCLES
+            if winograd:
+                moved = units * products * (splits * ceil_div(depth, lanes) + ceil_div(channels, lanes))
+                cycles += moved * (2.5 if held_bytes < board.l1_kib * 1024 else 3.5)
+            # Between near equals, the one that two threads share evenly wins.
+            items = splits * (1 if conv.scatter else batches)
+            yield cycles * (1 + 0.15 * (items % 2) / items), Tiling(tile, rows, vectors, batch, splits)
 
 
 def choose_tiling(conv: Conv, board: Board, largest_tile: int = MAX_TILE, share: float = 1.0) -> Tiling:

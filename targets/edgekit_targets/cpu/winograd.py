@@ -1,12 +1,13 @@
 """Winograd convolution over the last two axes. A batch of tiles is transformed, multiplied and stored within cache."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from ..board import Board
 from ..expr import Expr, ceil_div, round_up
-from ..kernel import Buffer, Call, KernelBuilder
+from ..kernel import Buffer, Call, KernelBuilder, unravel
 from ..operators import Conv
 from ..tensor import Array
 from .conv import LINE_FLOATS, ConvSchedule
@@ -61,7 +62,12 @@ class WinogradSchedule(ConvSchedule):
         self.y, self.x = (
             transforms(conv.tiling.tile[i], conv.windows[i].kernel, conv.windows[i].stride) for i in (-2, -1)
         )
-        super().__init__(conv, board, [1] * (len(conv.windows) - 2) + [self.y.inputs.shape[1], self.x.inputs.shape[1]])
+        super().__init__(
+            conv,
+            board,
+            [1] * (len(conv.windows) - 2) + [self.y.inputs.shape[1], self.x.inputs.shape[1]],
+            looks_ahead=True,
+        )
         b, batch = self.b, self.tiling.batch
         self.shape = len(self.y.inputs), len(self.x.inputs)
         self.products = self.shape[0] * self.shape[1]
@@ -71,6 +77,7 @@ class WinogradSchedule(ConvSchedule):
         self.input_pitch, self.product_pitch = _odd_lines(batch * self.row_pitch), _odd_lines(batch * self.width)
         self.inputs = b.scratch(self.products * self.input_pitch + b.lanes)
         self.sums = b.scratch(self.products * self.product_pitch)
+        self.half_done = b.scratch(max(self.patch[-2], self.shape[0]) * self.shape[1] * b.lanes)
 
     def build(self) -> Call:
         b, conv = self.b, self.conv
@@ -83,6 +90,7 @@ class WinogradSchedule(ConvSchedule):
                 self.transform_input(slot)
             with self.blocks(share) as block:
                 with b.loop(self.products) as product, b.loop(groups) as group:
+                    self.prefetch_group(block, product, group)
                     self.multiply_group(weights, block, product, group)
                 with b.loop(count) as slot, b.loop(self.vectors_of(block)) as vector:
                     self.transform_output(first, slot, block, vector)
@@ -90,7 +98,7 @@ class WinogradSchedule(ConvSchedule):
 
     def transform_input(self, slot: Expr) -> None:
         b, lanes, (rows, columns) = self.b, self.b.lanes, self.patch[-2:]
-        half_done, first_channel = b.local(rows * self.shape[1] * lanes), 0
+        half_done, first_channel = self.half_done, 0
         for i, source in enumerate(self.conv.sources):
             depth = source.extents[self.conv.channel_axis]
             with b.loop(ceil_div(depth, lanes)) as vector:
@@ -106,21 +114,30 @@ class WinogradSchedule(ConvSchedule):
                         b.store(self.inputs, (row * self.shape[1] + column) * self.input_pitch + at, value)
             first_channel += depth
 
+    def prefetch_group(self, block: Expr, product: Expr, group: Expr) -> None:
+        """The transforms jump between rows, which the hardware does not foresee, and the products leave memory idle."""
+        b, rows, tile = self.b, self.tiling.rows, self.tiling.tile
+        blocks = self.phase_blocks // self.tiling.splits
+        if self.looks_ahead:
+            with b.when(block % blocks == blocks - 1), b.loop(rows, group * rows + self.tiling.batch) as slot:
+                self.prefetch_input(product * math.prod(self.patch) // self.products, slot)
+        with b.when(product < math.prod(tile)), b.loop(rows, group * rows) as slot:
+            self.prefetch_output(slot, unravel(product, tile), block * self.width)
+
     def multiply_group(self, weights: Buffer, block: Expr, product: Expr, group: Expr) -> None:
         b, rows, panel_size = self.b, self.tiling.rows, self.depth * self.width
         panel = b.let((block * self.products + product) * panel_size)
         start = b.let(product * self.input_pitch + group * rows * self.row_pitch)
         ahead = self.ahead(panel + panel_size, group, self.depth, self.products * self.depth * self.channels)
-        sums, starts = self.new_sums(), [start + row * self.row_pitch for row in range(rows)]
-        self.multiply(sums, self.inputs, starts, weights, panel, self.depth, ahead)
         target = b.let(product * self.product_pitch + group * rows * self.width)
-        for at in range(0, rows * self.width, b.lanes):
-            b.store(self.sums, target + at, b.load(sums, at, b.lanes))
+        with self.register_tile(self.sums, target) as sums:
+            starts = [start + row * self.row_pitch for row in range(rows)]
+            self.multiply(sums, self.inputs, starts, weights, panel, self.depth, ahead)
 
     def transform_output(self, first: Expr, slot: Expr, block: Expr, vector: Expr) -> None:
         b, lanes, (rows, columns) = self.b, self.b.lanes, self.shape
         tile_rows, tile_columns = self.tiling.tile[-2:]
-        half_done, done = b.local(tile_rows * columns * lanes), b.local(tile_columns * lanes)
+        half_done, done = self.half_done, b.local(tile_columns * lanes)
         at = b.let(slot * self.width + vector * lanes)
         with b.loop(columns) as column:
             places = [(row * columns + column) * self.product_pitch + at for row in range(rows)]

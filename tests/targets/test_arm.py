@@ -1,0 +1,58 @@
+"""The arm64 board under emulation, which checks results and says nothing of speed."""
+
+import contextlib
+import platform
+import shutil
+from pathlib import Path
+
+import pytest
+
+import edgekit
+from edgekit.compile import compile_bundle
+from edgekit.io import open_recording
+from edgekit.replay import Replayer, Request, scan_requests
+from edgekit.sim import write_drive
+from edgekit_export.reference import relative_error, run_reference
+from tests.detectors import largest_difference_m
+from tests.export.test_operators import FAMILIES
+from tests.onnx_models import Model
+
+SYSROOT = Path("/usr/aarch64-linux-gnu")
+pytestmark = pytest.mark.skipif(
+    not shutil.which("qemu-aarch64") or not SYSROOT.is_dir(), reason="needs qemu-user and libc6-arm64-cross"
+)
+
+
+class Emulated(Replayer):
+    def __init__(self, bundle):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(platform, "machine", lambda: "aarch64")
+            super().__init__(bundle, threads=2)
+
+    @contextlib.contextmanager
+    def _command(self):
+        yield ["qemu-aarch64", "-L", str(SYSROOT), str(self._runner)]
+
+
+def test_the_operators_match_onnx_runtime(tmp_path):
+    m = Model()
+    for family in FAMILIES:
+        family(m)
+    (result,) = Emulated(m.compile(tmp_path, "arm64")).replay([Request(list(m.feeds.values()), wants_outputs=True)])
+    errors = {
+        name: relative_error(result.outputs[name], a).max() for name, a in run_reference(m.proto(), m.feeds).items()
+    }
+    assert {name: error for name, error in errors.items() if error > 2e-5} == {}
+
+
+def test_the_preset_gives_the_hosts_boxes(lidar_bundle, tmp_path):
+    sensor = edgekit.load_sensor("vlp32c")
+    write_drive(tmp_path / "drive", sensor, 2, seed=3)
+    recording = open_recording(tmp_path / "drive", tmp_path / "drive" / "poses.txt", sensor)
+    compile_bundle("lidar", tmp_path / "bundle", "arm64")
+    host, arm = (
+        list(r.replay(scan_requests(recording, 2), sensor))
+        for r in (Replayer(lidar_bundle), Emulated(tmp_path / "bundle"))
+    )
+    assert arm[-1].frame.points == host[-1].frame.points
+    assert largest_difference_m(arm[-1].frame.boxes, host[-1].frame.boxes) < 0.01
