@@ -76,11 +76,11 @@ class Model:
         assert {name: a.dtype for name, a in actual.items()} == {name: a.dtype for name, a in expected.items()}
         return actual
 
-    def compile_and_check(self, folder, board="host", settings=()):
+    def compile_and_check(self, folder, board="host", settings=(), tolerance=2e-5):
         """Also checks that threads change no bit. Returns the loaded bundle."""
         bundle = self.compile(folder, board, settings)
         pipeline = edgekit.load(bundle)
-        alone = self.check(pipeline)
+        alone = self.check(pipeline, tolerance=tolerance)
         with edgekit.load(bundle, threads=3) as threaded:
             for name, value in threaded.run(self.feeds).items():
                 np.testing.assert_array_equal(value, alone[name], name)

@@ -96,7 +96,7 @@ def _graph(config: PipelineConfig, trunk: onnx.ModelProto, regression: onnx.Mode
     graph.begin_step("pillars")
     points, (rows, columns) = Count("points", config.window.max_points), detector.grid_shape
     features, cells = Tensor("features", (points.var, len(detector.features))), Tensor("cells", (points.var,), "int32")
-    outputs = map(Out, (Tensor("sums", (rows * columns + 1, 4)), features, cells, points))
+    outputs = Out(Tensor("sums", (rows * columns + 1, 4))), Out(features), Out(cells), Out(points)
     grid = Struct("edgekit_grid", detector.grid_settings())
     call("pillars", grid, "edgekit_window_cloud(c->window)", *outputs, "c->frame")
 

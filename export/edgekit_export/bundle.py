@@ -28,6 +28,7 @@ from .memory import plan_memory
 from .sink_gathers import sink_gathers
 from .skip_tiles import skip_tiles
 from .sparse import Planner
+from .thin_convs import widen_thin_convs
 
 EXPORTS = "{ global: edgekit_*; local: edgekit_kernel_*; *; };\n"
 
@@ -37,6 +38,7 @@ def schedule(graph: Graph, board: Board) -> list[Call]:
     fuse(graph)
     planner = Planner(graph, board)
     sink_gathers(planner)
+    widen_thin_convs(graph)
     skip_tiles(planner)
     graph.sort()
     assign_layouts(graph, board)

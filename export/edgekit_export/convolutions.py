@@ -97,8 +97,8 @@ def _as_reduction(
 
 
 def matmul(graph: Graph, output: Tensor, _attrs: Any, left: Tensor, right: Tensor) -> Tensor:
-    has_weights = right.value is not None and len(right.shape) == 2 and output.dtype == "float32"
-    if has_weights and left.value is None and len(left.shape) > 1 and left.size and output.size:
+    is_gemm = len(left.shape) > 1 and len(right.shape) == 2 and left.size and output.size
+    if is_gemm and left.value is None and right.value is not None and output.dtype == "float32":
         windows = tuple(Window(size, size) for size in left.shape[:-1])
         graph.add(Conv(output, (left,), len(windows), windows, right.value[None, None]), output.name)
         return output

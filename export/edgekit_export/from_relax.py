@@ -28,8 +28,8 @@ def add_relax(graph: Graph, module: Any, inputs: Sequence[Tensor]) -> list[Tenso
     return _Reader(graph, module).read(inputs)
 
 
-def _bind_sizes(shape: Sequence[Expr], tensor: Tensor, sizes: dict[Var, Dim]) -> None:
-    sizes.update({dim: actual for dim, actual in zip(shape, tensor.shape, strict=True) if isinstance(dim, tirx.Var)})
+def _bind_sizes(shape: Sequence[Expr], actual: Sequence[Dim], sizes: dict[Var, Dim]) -> None:
+    sizes.update({dim: size for dim, size in zip(shape, actual, strict=True) if isinstance(dim, tirx.Var)})
 
 
 def _resolve(shape: Sequence[Expr], sizes: Mapping[Var, Dim]) -> list[Dim]:
@@ -46,7 +46,7 @@ class _Reader:
         main = self.module["main"]
         for parameter, tensor in zip(main.params, inputs, strict=True):
             self.values[parameter] = tensor
-            _bind_sizes(parameter.ty.shape.values, tensor, self.sizes)
+            _bind_sizes(parameter.ty.shape.values, tensor.shape, self.sizes)
         for block in main.body.blocks:
             for binding in block.bindings:
                 self.values[binding.var] = self.value(binding.value)
@@ -57,7 +57,7 @@ class _Reader:
 
     def match(self, wanted: Any, value: Any) -> None:
         if isinstance(value, Tensor) and wanted.shape is not None:
-            _bind_sizes(wanted.shape.values, value, self.sizes)
+            _bind_sizes(wanted.shape.values, value.shape, self.sizes)
 
     def tensor(self, value: Any) -> Tensor:
         """A shape, which is a tuple here, as a tensor."""
@@ -88,8 +88,10 @@ class _Reader:
         if name == "call_tir":
             function = self.module[expr.args[0]]
             label = expr.args[0].name_hint.rstrip("0123456789").removeprefix("tir_")
-            results = _add_blocks(self.graph, function, self.value(expr.args[1]), label)
-            return results if isinstance(expr.ty, relax.TupleType) else results[0]
+            is_tuple = isinstance(expr.ty, relax.TupleType)
+            shapes = [self.value(result.shape) for result in (expr.ty.fields if is_tuple else [expr.ty])]
+            results = _add_blocks(self.graph, function, self.value(expr.args[1]), shapes, label)
+            return results if is_tuple else results[0]
         if name == "shape_of":
             return self.value(expr.args[0]).shape
         if name == "shape_to_tensor":
@@ -113,21 +115,27 @@ def _blocks(statement: Any) -> Iterator[Any]:
         yield statement.block if isinstance(statement, s_tir.SBlockRealize) else statement
 
 
-def _add_blocks(graph: Graph, function: Any, arguments: Sequence[Any], name: str) -> list[Tensor]:
+def _add_blocks(
+    graph: Graph, function: Any, arguments: Sequence[Any], shapes: Sequence[Any], name: str
+) -> list[Tensor]:
+    """`shapes` are those of the outputs."""
     tensors: dict[Var, Tensor] = {}
     sizes: dict[Var, Dim] = {}
     for parameter, argument in zip(function.params, arguments, strict=False):
         if isinstance(argument, Tensor):
             tensors[parameter] = argument
-            _bind_sizes(parameter.shape, argument, sizes)
+            _bind_sizes(parameter.shape, argument.shape, sizes)
         else:
             sizes[parameter] = argument
+    outputs = function.params[len(arguments) :]
+    for parameter, shape in zip(outputs, shapes, strict=True):
+        _bind_sizes(parameter.shape, shape, sizes)
     root = function.body.block
     for block in [root] if isinstance(root.body, tirx.BufferStore) else _blocks(root.body):
         if not isinstance(block, s_tir.SBlock) or not isinstance(block.body, tirx.BufferStore):
             raise EdgekitError(f"this use of {name} is not supported")
         tensors[block.body.buffer] = graph.compute(_stage(block, tensors, sizes, name))
-    return [tensors[parameter] for parameter in function.params[len(arguments) :]]
+    return [tensors[parameter] for parameter in outputs]
 
 
 def _stage(block: Any, tensors: Mapping[Var, Tensor], sizes: Mapping[Var, Dim], name: str) -> Stage:

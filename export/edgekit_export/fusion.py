@@ -11,7 +11,9 @@ from edgekit_targets.tensor import Tensor, loads_of, tensor_of, tensors_in
 
 from .graph import Graph
 
-MAX_FUSED_LOADS = 48  # each inlining can multiply the size of an expression
+# Each inlining can multiply the size of an expression.
+MAX_FUSED_LOADS = 48
+MAX_INDEX_DIVISIONS = 12
 
 
 def fuse(graph: Graph) -> None:
@@ -72,7 +74,8 @@ def _worth_inlining(op: Operator, reader: Stage | Scatter, only_reader: bool) ->
     return op if only_reader and once else None
 
 
-def _inline_into(reader: Stage | Scatter, stage: Stage) -> None:
+def _inline_into(reader: Stage | Scatter, stage: Stage) -> bool:
+    """False, and no change, if the indices would grow too involved."""
     ranges = reader.ranges()
 
     def tidy(load: Expr) -> Expr:
@@ -84,7 +87,10 @@ def _inline_into(reader: Stage | Scatter, stage: Stage) -> None:
 
         return replace_loads(expr, stage.output, value_at)
 
-    reader.body = inlined(reader.body)
+    body = inlined(reader.body)
+    if any(len(find(load, (tirx.FloorDiv, tirx.FloorMod))) > MAX_INDEX_DIVISIONS for load in find(body, Load)):
+        return False
+    reader.body = body
     if isinstance(reader, Scatter):
         reader.index = tuple(map(inlined, reader.index))
     elif reader.reduction and reader.reduction.kind in ("max", "min"):
@@ -94,6 +100,7 @@ def _inline_into(reader: Stage | Scatter, stage: Stage) -> None:
             1 if isinstance(size, int) and size and not used(reader.body, [axis]) else size for axis, size in pairs
         ]
         reader.reduction = dataclasses.replace(reader.reduction, shape=tuple(shape))
+    return True
 
 
 def _inline(graph: Graph) -> None:
@@ -104,12 +111,13 @@ def _inline(graph: Graph) -> None:
         if not isinstance(op, CoreCall):
             before, remaining = readers.get(op.writes[0], []), []
             for reader in before:
-                stage = _worth_inlining(op, reader, len(before) == 1) if isinstance(reader, Stage | Scatter) else None
-                if stage and isinstance(reader, Stage | Scatter):
-                    _inline_into(reader, stage)
-                    for tensor in stage.reads:
-                        if reader not in readers.setdefault(tensor, []):
-                            readers[tensor].append(reader)
+                stage = None
+                if isinstance(reader, Stage | Scatter):
+                    stage = _worth_inlining(op, reader, len(before) == 1)
+                    stage = stage if stage and _inline_into(reader, stage) else None
+                for tensor in stage.reads if stage else ():
+                    if reader not in readers.setdefault(tensor, []):
+                        readers[tensor].append(reader)
                 if not stage or (isinstance(reader, Scatter) and reader.base is op.writes[0]):
                     remaining.append(reader)
             if not remaining:

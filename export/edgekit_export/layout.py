@@ -130,7 +130,7 @@ class _Layouts:
         rank, load = len(op.axes), main_load(op)
         if op.output in self.channel_axes:
             return _innermost(self.channel_axes[op.output], rank)
-        if load is None or op.output in self.rereads:
+        if load is None or op.output in self.rereads or any(map(op.rereads, op.reads)):
             return list(range(rank))
         # An axis that moves irregularly, or not at all, belongs outside.
         return sorted(range(rank), key=lambda axis: -(stride_along(op, load, op.axes[axis]) or math.inf))

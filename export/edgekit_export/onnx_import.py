@@ -19,6 +19,8 @@ from .from_relax import add_relax
 from .graph import Graph
 from .onnx_operators import DATA_DEPENDENT, OPERATORS, convert
 
+MAX_FOLDED_FILL = 64
+
 
 def load_onnx(path: Path) -> onnx.ModelProto:
     try:
@@ -57,6 +59,12 @@ class Importer(ONNXGraphImporter):
         return {**super()._parse_attr([a for a in attributes if a.name not in empty]), **empty}
 
 
+def _is_small_fill(node: Any) -> bool | None:
+    """Exporters build lists such as Pad's from ConstantOfShape, which the optimiser would leave unfolded."""
+    shape = node.inputs[0].const_value if node.op_type == "ConstantOfShape" else None
+    return True if shape is not None and shape.numpy().prod() <= MAX_FOLDED_FILL else None
+
+
 def to_relax(model: onnx.ModelProto) -> Any:
     """The module's `main` takes the model's inputs in order."""
     inputs = graph_inputs(model)
@@ -66,6 +74,7 @@ def to_relax(model: onnx.ModelProto) -> Any:
     del plain.graph.input[:]
     plain.graph.input.extend(inputs)
     plain.ir_version = max(plain.ir_version, 4)
+    onnxscript.optimizer.fold_constants(plain, should_fold=_is_small_fill)
     plain = onnxscript.optimizer.optimize(plain)
     used = {
         node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}" for node in plain.graph.node

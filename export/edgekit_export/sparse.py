@@ -101,9 +101,10 @@ class Planner:
             fields = {"rows": rows, "columns": columns, "tile_rows": tile[0], "tile_columns": tile[1]}
             table = background.table
             fields |= {"background_columns": table.shape[1], "background_rows": table.shape[0] * table.shape[1]}
-            inputs = Struct("edgekit_tiles", fields), mask, *map(Tensor.constant, classes)
-            outputs = map(Out, (cell_rows, units, count, Tensor("line", (columns,), "uint8")))
-            self.graph.insert_before(before, [CoreCall("edgekit_place_tiles", [*inputs, *outputs], name="place")])
+            settings, tables = Struct("edgekit_tiles", fields), map(Tensor.constant, classes)
+            outputs = Out(cell_rows), Out(units), Out(count), Out(Tensor("line", (columns,), "uint8"))
+            call = CoreCall("edgekit_place_tiles", [settings, mask, *tables, *outputs], name="place")
+            self.graph.insert_before(before, [call])
             self._places[key] = cell_rows, Units(units, count)
         return self._places[key]
 

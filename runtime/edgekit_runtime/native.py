@@ -66,7 +66,7 @@ def sensor_struct(sensor: Sensor) -> Any:
 
 
 class ScanView:
-    """An edgekit_scan over NumPy arrays, which it keeps alive. Rows of float32 are not copied, whatever their stride."""
+    """An edgekit_scan over NumPy arrays, which it keeps alive. Rows of float32 of any stride are not copied."""
 
     def __init__(self, points: ArrayLike, pose: ArrayLike | None, t_us: int = 0) -> None:
         rows = np.asarray(points)

@@ -1,5 +1,6 @@
 """The eventifier, the two CenterPoints and the compiler, on real scans."""
 
+import functools
 import itertools
 import statistics
 import subprocess
@@ -56,7 +57,7 @@ def dense_peers(bundle, threads, pipeline):
     shape = [dim.dim_value for dim in trunk.graph.input[0].type.tensor_type.shape.dim]
     feeds = {f"regression/{name}": value for name, value in pipeline.outputs().items() if name.startswith("cells")}
     feeds[image] = np.random.default_rng(0).random(shape, np.float32)
-    return {name: lambda run=engine(model, threads): run(feeds) for name, engine in ENGINES.items()}
+    return {name: functools.partial(engine(model, threads), feeds) for name, engine in ENGINES.items()}
 
 
 def test_eventifier(benchmark, scans):

@@ -13,10 +13,10 @@ SHAPE = (2, 19, 7, 11)
 def unary(m):
     x, wide = m.input(SHAPE), m.input(m.normal(1003, scale=30))
     positive = m.op("Add", m.op("Abs", x), 0.1)
-    for kind in ["Atan", "Ceil", "Cos", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Neg", "Relu", "Round"]:
-        m.output(m.op(kind, x))
-    for kind in ("Selu", "Sigmoid", "Sign", "Sin", "Softplus", "Softsign", "Tanh", "Identity", "Dropout"):
-        m.output(m.op(kind, x))
+    rounding, waves = ("Ceil", "Floor", "Round", "Sign"), ("Atan", "Cos", "Sin")
+    linear = "Dropout", "Identity", "Neg", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Softsign"
+    exponential = "Elu", "Erf", "Exp", "Gelu", "Mish", "Selu", "Sigmoid", "Softplus", "Tanh"
+    m.output(*(m.op(kind, x) for kind in (*rounding, *waves, *linear, *exponential)))
     m.output(*(m.op(kind, wide) for kind in ("Sigmoid", "Tanh", "Erf", "Gelu", "Softplus", "Elu", "Softmax")))
     m.output(*(m.op(kind, positive) for kind in ("Log", "Sqrt", "Reciprocal")))
     m.output(m.op("Gelu", x, approximate="tanh"), m.op("Clip", x, -0.5, 0.7), m.op("Clip", x, "", 0.7))
@@ -124,6 +124,9 @@ def convolutions(m):
     m.output(m.conv(x, 12, 90, group=3), m.conv(x, 12, 18, group=6), m.conv(x, 12, 7, dilations=[2, 3]))
     m.output(m.conv(x, 12, 7, (4, 2), strides=[2, 2], auto_pad="SAME_LOWER"), m.conv(x, 12, 5, pads=[0, 3, 2, 0]))
     m.output(m.conv(m.input((2, 5, 41)), 5, 33, (5,), strides=[2]), m.conv(m.input((1, 5, 6, 7, 8)), 5, 17, (3, 3, 3)))
+    rgb, wide = m.input((2, 3, 21, 30)), m.conv(x, 12, 40)
+    m.output(m.conv(rgb, 3, 20, (7, 7), strides=[2, 2]), m.conv(rgb, 3, 8, (6, 5), strides=[2, 1], pads=[2, 0, 1, 3]))
+    m.output(m.conv(wide, 40, 3), m.op("Sigmoid", m.conv(wide, 40, 1, (5, 2), relu=False, pads=[0, 1, 3, 0])))
     m.output(m.op("Conv", x, m.input((5, 12, 3, 3))))
     for kernel, settings in (
         ((2, 2), {"strides": [2, 2]}),

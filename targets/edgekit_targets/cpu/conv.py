@@ -39,6 +39,8 @@ class ConvSchedule:
         self.unit_count = conv.units.count.var if conv.units else as_dim(math.prod(self.grid))
         # The tables then cover the next batch as well, whose inputs are fetched while this one is multiplied.
         self.looks_ahead = looks_ahead and any(self.is_large(s) and not s.layout.cells for s in conv.sources)
+        # Neighbouring rows often update one cell and would wait for each other. An extreme takes any order and repeats.
+        self.interleaved = conv.scatter is not None and conv.scatter.kind in ("max", "min")
         self.table_pitch = round_up(self.tiling.batch * (1 + self.looks_ahead), b.lanes)
         self.coordinates = b.scratch(len(self.grid) * self.table_pitch, "int32")
         self.offsets = [b.scratch(math.prod(patch) * self.table_pitch, "int32") for _ in conv.sources]
@@ -65,7 +67,7 @@ class ConvSchedule:
             share, number = (item, repeat) if self.conv.scatter else unravel(item, [self.tiling.splits, count])
             first = b.let(number * batch)
             self._locate(first)
-            yield first, b.let(tirx.min(self.unit_count - first, batch)), b.let(share)
+            yield first, batch if self.interleaved else b.let(tirx.min(self.unit_count - first, batch)), b.let(share)
 
     def blocks(self, share: Expr) -> contextlib.AbstractContextManager[Expr]:
         """The loop over this share's blocks of output channels."""
@@ -82,7 +84,11 @@ class ConvSchedule:
         with b.loop(pitch // b.lanes) as group:
             slots = group * b.lanes
             with b.vector(b.lanes) as lane:
-                unit = tirx.min(int32(first + slots) + int32(lane), int32(self.unit_count - 1))
+                slot = int32(slots) + int32(lane)
+                if self.interleaved:
+                    group_of_slot, row = unravel(slot, (self.tiling.batch // self.tiling.rows, self.tiling.rows))
+                    slot = row * (self.tiling.batch // self.tiling.rows) + group_of_slot
+                unit = tirx.min(int32(first) + slot, int32(self.unit_count - 1))
                 if conv.units:
                     unit = b.load(b.memory(conv.units.indices), unit)
                 for axis, value in enumerate(unravel(unit, self.grid)):

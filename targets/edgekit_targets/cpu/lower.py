@@ -19,7 +19,7 @@ def lower(op: Operator, board: Board) -> list[Call]:
             return [*_background(op.output, op.filled_rows), scatter_kernel(op, board)]
         case Conv(tiling=tiling) if tiling:
             kernel = winograd_kernel if max(tiling.tile, default=1) > 1 else direct_kernel
-            return [*_background(op.writes[0], op.scatter and op.scatter.filled_rows), kernel(op, board)]
+            return [*_background(op.writes[0], op.scatter.filled_rows if op.scatter else None), kernel(op, board)]
         case CoreCall():
             plain = (a.target if isinstance(a, Out) and isinstance(a.target, Tensor) else a for a in op.arguments)
             return [Call(op.name, op.function, [Pointer.to(a) if isinstance(a, Tensor) else a for a in plain])]

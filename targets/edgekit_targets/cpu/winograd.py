@@ -27,7 +27,7 @@ def _combine(b: KernelBuilder, terms: Sequence[tuple[float, Expr]]) -> Expr:
 
 def _mirrored(a: Array, b: Array) -> bool:
     """Two rows or columns that come from points p and -p."""
-    return np.count_nonzero(a) > 1 and np.array_equal(abs(a), abs(b)) and (a * b > 0).any() and (a * b < 0).any()
+    return bool(np.array_equal(abs(a), abs(b)) and (a * b > 0).any() and (a * b < 0).any())
 
 
 def apply_matrix(b: KernelBuilder, matrix: Array, values: Sequence[Expr]) -> list[Expr]:
