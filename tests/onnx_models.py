@@ -1,5 +1,7 @@
 """Builds small ONNX models for the compiler's tests, and compares their bundles with ONNX Runtime."""
 
+from unittest import mock
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -7,9 +9,16 @@ from onnx import helper, numpy_helper
 import edgekit
 from edgekit.compile import compile_bundle
 from edgekit_export.reference import relative_error, run_reference
+from edgekit_runtime.native import ffi, new_arena
 from edgekit_targets.board import known_boards
 
 LOCAL_BOARDS = [name for name, board in known_boards().items() if board.runs_here()]
+
+
+def dirty_arena(size_bytes):
+    arena = new_arena(size_bytes)
+    np.frombuffer(ffi.buffer(arena), np.uint8)[:] = 0xFF
+    return arena
 
 
 class Model:
@@ -77,11 +86,11 @@ class Model:
         return actual
 
     def compile_and_check(self, folder, board="host", settings=(), tolerance=2e-5):
-        """Also checks that threads change no bit. Returns the loaded bundle."""
+        """Also checks that threads and an arena full of NaN change no bit. Returns the loaded bundle."""
         bundle = self.compile(folder, board, settings)
         pipeline = edgekit.load(bundle)
         alone = self.check(pipeline, tolerance=tolerance)
-        with edgekit.load(bundle, threads=3) as threaded:
+        with mock.patch("edgekit_runtime.pipeline.new_arena", dirty_arena), edgekit.load(bundle, threads=3) as threaded:
             for name, value in threaded.run(self.feeds).items():
                 np.testing.assert_array_equal(value, alone[name], name)
         return pipeline
