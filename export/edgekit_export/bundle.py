@@ -1,6 +1,5 @@
 """Compiles a graph and writes the files of a bundle."""
 
-import hashlib
 import importlib.metadata
 import json
 import shutil
@@ -30,7 +29,7 @@ from .skip_tiles import skip_tiles
 from .sparse import Planner
 from .thin_convs import widen_thin_convs
 
-EXPORTS = "{ global: edgekit_*; local: edgekit_kernel_*; *; };\n"
+EXPORTS = "{ global: edgekit_[a-z]*; local: *; };\n"  # kernels begin with edgekit__
 
 
 def schedule(graph: Graph, board: Board) -> list[Call]:
@@ -57,15 +56,10 @@ def write_program(folder: Path, graph: Graph, lane: Lane, board: Board) -> dict[
     driver = Driver(plan)
     with tempfile.TemporaryDirectory() as temporary:
         build = Path(temporary)
-        source = driver.source(graph, calls, lane, board)
-        digest = hashlib.sha256(source.encode())
         with (build / "weights.bin").open("wb") as file:
-            for chunk in plan.weights:
-                file.write(chunk)
-                digest.update(chunk)
+            file.writelines(plan.weights)
             weight_bytes = file.tell()
-        # Zig's cache does not see the embedded file, so the source names its contents.
-        (build / "driver.c").write_text(f"/* {digest.hexdigest()} */\n{source}", encoding="ascii")
+        (build / "driver.c").write_text(driver.source(graph, calls, lane, board), encoding="ascii")
         (build / "exports.map").write_text(EXPORTS)
         objects = [
             *write_objects(board, driver.functions, build),

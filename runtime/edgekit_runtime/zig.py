@@ -30,7 +30,10 @@ def zig(*arguments: str | os.PathLike[str], folder: Path | None = None) -> None:
     if spec is None or spec.origin is None:
         raise EdgekitError("building the C core needs the Zig compiler: pip install ziglang")
     command = [str(Path(spec.origin).with_name("zig")), *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, cwd=folder, check=False)
+    # Zig would otherwise keep a copy of every object, a bundle's weights included, for good.
+    with tempfile.TemporaryDirectory() as cache:
+        environment = {**os.environ, "ZIG_LOCAL_CACHE_DIR": cache}
+        result = subprocess.run(command, capture_output=True, text=True, cwd=folder, env=environment, check=False)
     if result.returncode:
         raise EdgekitError(f"the C compiler failed:\n{result.stderr[-4000:]}")
 

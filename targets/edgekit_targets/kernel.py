@@ -60,7 +60,7 @@ class Call:
 
 def symbol_of(function: Any) -> str:
     """Equal functions, such as those of a stage's repeated layers, get one symbol and are compiled once."""
-    return f"edgekit_kernel_{tvm_ffi.structural_hash(function) % 2**64:016x}"
+    return f"edgekit__kernel_{tvm_ffi.structural_hash(function) % 2**64:016x}"
 
 
 def _declare(buffer: Buffer) -> tuple[Var, Any]:
