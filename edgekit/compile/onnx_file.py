@@ -49,7 +49,7 @@ def write_onnx_bundle(folder: Path, path: Path, board: Board, changes: Sequence[
     rng = np.random.default_rng(0)
     examples = {name: _example(tensor, rng) for name, tensor in graph.inputs.items()}
     try:
-        expected = run_reference(model, examples)
+        expected = {name: value for name, value in run_reference(model, examples).items() if np.isfinite(value).all()}
     except Exception:  # ONNX Runtime's errors share no type; not every model accepts made-up inputs
         expected = {}
     write_self_test(folder, examples, expected)
@@ -57,10 +57,11 @@ def write_onnx_bundle(folder: Path, path: Path, board: Board, changes: Sequence[
 
 
 def _example(tensor: Tensor, rng: np.random.Generator) -> Array:
+    """Small positive values, which are in the domain of nearly every operator."""
     pairs = zip(tensor.shape, tensor.extents, strict=True)
     shape = [most if isinstance(size, int) else min(most, SELF_TEST_ROWS) for size, most in pairs]
     return np.asarray(
-        rng.standard_normal(shape) if "float" in tensor.dtype else rng.integers(0, 2, shape), tensor.dtype
+        rng.uniform(0.05, 1, shape) if "float" in tensor.dtype else rng.integers(0, 2, shape), tensor.dtype
     )
 
 

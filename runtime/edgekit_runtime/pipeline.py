@@ -96,6 +96,10 @@ class Pipeline:
         self._handle = handle[0]
         self._finalizer = weakref.finalize(self, _destroy, c, handle[0], os.getpid(), arena, callbacks)
         self._lock = threading.RLock()
+        self._views = [
+            [self._view(direction, index, port) for index, port in enumerate(self.manifest[ports])]
+            for direction, ports in ((INPUT, "inputs"), (OUTPUT, "outputs"))
+        ]
         self._counters = dict.fromkeys(["frames", *(f"frames_{status}" for status in STATUSES)], 0)
 
     def close(self) -> None:
@@ -144,22 +148,32 @@ class Pipeline:
         arrays = checked_inputs(self.manifest["inputs"], inputs)
         c = self.library
         with self._lock:
-            for index, array in enumerate(arrays):
-                check(c, c.edgekit_set_rows(self._open_handle(), index, len(array) if array.ndim else 1))
-                self._tensor(INPUT, index)[...] = array
-            check(c, c.edgekit_run(self._open_handle()))
+            handle = self._open_handle()
+            for index, (port, view, array) in enumerate(zip(self.manifest["inputs"], self._views[INPUT], arrays)):
+                if port["count"]:
+                    check(c, c.edgekit_set_rows(handle, index, len(array)))
+                view[slice(len(array)) if port["count"] else ...] = array
+            check(c, c.edgekit_run(handle))
             return self.outputs()
 
     def outputs(self) -> dict[str, NDArray[Any]]:
         """Copies of the last run's outputs; after a scan, of the network's raw outputs."""
         with self._lock:
-            return {port["name"]: self._tensor(OUTPUT, i).copy() for i, port in enumerate(self.manifest["outputs"])}
+            self._open_handle()
+            return {
+                port["name"]: (view[: self._tensor(OUTPUT, index).rows] if port["count"] else view).copy()
+                for index, (port, view) in enumerate(zip(self.manifest["outputs"], self._views[OUTPUT]))
+            }
 
-    def _tensor(self, direction: int, index: int) -> NDArray[Any]:
+    def _tensor(self, direction: int, index: int) -> Any:
         tensor = new_struct("edgekit_tensor")
-        check(self.library, self.library.edgekit_get_tensor(self._open_handle(), direction, index, tensor))
-        port = self.manifest["inputs" if direction == INPUT else "outputs"][index]
-        return port_array(port, ffi.buffer(tensor.data, tensor.rows * tensor.row_bytes), tensor.rows)
+        check(self.library, self.library.edgekit_get_tensor(self._handle, direction, index, tensor))
+        return tensor
+
+    def _view(self, direction: int, index: int, port: Mapping[str, Any]) -> NDArray[Any]:
+        """A tensor's place in the arena, at capacity."""
+        tensor = self._tensor(direction, index)
+        return port_array(port, ffi.buffer(tensor.data, tensor.max_rows * tensor.row_bytes), tensor.max_rows)
 
 
 def port_array(port: Mapping[str, Any], data: Any, rows: int) -> NDArray[Any]:
@@ -188,7 +202,7 @@ def checked_inputs(ports: Sequence[Mapping[str, Any]], inputs: Mapping[str, Arra
             shape = (counts.setdefault(count, len(array)), *shape[1:])
         if array.shape != shape:
             raise EdgekitError(f"input '{name}' must have shape {shape}, not {array.shape}")
-        castable = np.can_cast(array.dtype, port["dtype"], "same_kind")
+        castable = array.dtype == port["dtype"] or np.can_cast(array.dtype, port["dtype"], "same_kind")
         typed = array.astype(port["dtype"], copy=False) if castable else array
         if not castable or (typed is not array and typed.dtype.kind != "f" and (typed != array).any()):
             raise EdgekitError(f"input '{name}' must be {port['dtype']}, which cannot hold these {array.dtype} values")

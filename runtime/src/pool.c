@@ -2,7 +2,8 @@
 
 #include <sched.h>
 
-enum { SPINS_BEFORE_YIELD = 256 };
+/* Waking takes longer than a small kernel, so workers linger for a fraction of a millisecond before they sleep. */
+enum { SPINS_BEFORE_YIELD = 256, SPINS_BEFORE_SLEEP = 16384 };
 
 /* Yields now and then, so that more threads than cores still make progress. */
 static void relax(unsigned *spins) {
@@ -14,21 +15,33 @@ static void relax(unsigned *spins) {
 #endif
 }
 
-/* Claims shrink as the job drains: large ones keep a thread on neighbouring data, small ones even out the end. */
-static void drain(edgekit_pool *pool, void *scratch) {
-    int left = atomic_load(&pool->unclaimed);
-    while (left > 0) {
-        int taken = 1 + left / (2 * pool->threads);
-        if (!atomic_compare_exchange_weak(&pool->unclaimed, &left, left - taken)) continue;
-        int32_t begin = pool->items - left;
-        pool->kernel->run(pool->context, scratch, begin, begin + taken);
-        atomic_fetch_sub(&pool->unfinished, taken);
-        left = atomic_load(&pool->unclaimed);
+static uint64_t range(uint32_t begin, uint32_t end) { return (uint64_t)end << 32 | begin; }
+
+/* Runs what is left of a share: its owner from the front, in shrinking claims, and others from the back. */
+static int32_t run_share(edgekit_pool *pool, edgekit_worker *owner, const edgekit_worker *self) {
+    int32_t done = 0;
+    for (uint64_t left = atomic_load(&owner->share); (uint32_t)left < left >> 32;) {
+        const uint32_t begin = (uint32_t)left, end = (uint32_t)(left >> 32), taken = 1 + (end - begin) / 4;
+        const uint32_t first = owner == self ? begin : end - taken;
+        const uint64_t rest = owner == self ? range(begin + taken, end) : range(begin, first);
+        if (!atomic_compare_exchange_weak(&owner->share, &left, rest)) continue;
+        pool->kernel->run(pool->context, self->scratch, (int32_t)first, (int32_t)(first + taken));
+        done += (int32_t)taken;
+        left = atomic_load(&owner->share);
     }
+    return done;
+}
+
+/* A thread starts on the same part of every kernel, so it mostly reads what its own core has written. */
+static void drain(edgekit_pool *pool, const edgekit_worker *self) {
+    int32_t done = 0;
+    for (int32_t i = 0; i < pool->threads; i++)
+        done += run_share(pool, &pool->workers[(self - pool->workers + i) % pool->threads], self);
+    if (done) atomic_fetch_sub(&pool->unfinished, done);
 }
 
 static void *work(void *argument) {
-    const edgekit_worker *worker = argument;
+    edgekit_worker *worker = argument;
     edgekit_pool *pool = worker->pool;
     for (;;) {
         pthread_mutex_lock(&pool->mutex);
@@ -36,7 +49,12 @@ static void *work(void *argument) {
         int stopping = pool->stopping;
         pthread_mutex_unlock(&pool->mutex);
         if (stopping) return NULL;
-        for (unsigned spins = 0; atomic_load(&pool->awake); relax(&spins)) drain(pool, worker->scratch);
+        for (unsigned spins = 0, idle = 0; idle < SPINS_BEFORE_SLEEP; relax(&spins)) {
+            /* It watches only its own share, to keep off the cache lines that the others claim from. */
+            uint64_t share = atomic_load(&worker->share);
+            if ((uint32_t)share < share >> 32) drain(pool, worker);
+            idle = atomic_load(&pool->awake) ? 0 : idle + 1;
+        }
     }
 }
 
@@ -46,10 +64,10 @@ edgekit_status edgekit_pool_run(edgekit_pool *pool, const edgekit_kernel *kernel
     if (items <= 1 || pool->threads == 1) return kernel->run(context, scratch, 0, items);
     pool->kernel = kernel;
     pool->context = context;
-    pool->items = items;
     atomic_store(&pool->unfinished, items);
-    atomic_store(&pool->unclaimed, items);
-    drain(pool, scratch);
+    for (int64_t i = 0, n = pool->threads; i < n; i++)
+        atomic_store(&pool->workers[i].share, range((uint32_t)(items * i / n), (uint32_t)(items * (i + 1) / n)));
+    drain(pool, &pool->workers[0]);
     for (unsigned spins = 0; atomic_load(&pool->unfinished);) relax(&spins);
     return EDGEKIT_OK;
 }

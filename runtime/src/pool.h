@@ -10,19 +10,20 @@
 typedef struct edgekit_pool edgekit_pool;
 
 typedef struct {
-    edgekit_pool *pool;
+    /* Its unclaimed items: the first in the low half, the end in the high half. A claim is a swap on this alone,
+     * because the job cannot change before its items are done. */
+    _Alignas(64) _Atomic uint64_t share;
+    _Alignas(64) edgekit_pool *pool;
     void *scratch;
     pthread_t thread;
 } edgekit_worker;
 
 struct edgekit_pool {
-    /* Items nobody has claimed. A claim is a swap on this alone: the job cannot change before its items are done. */
-    _Alignas(64) atomic_int unclaimed;
     _Alignas(64) atomic_int unfinished;
     _Alignas(64) atomic_int awake; /* workers spin during a frame and sleep between frames */
-    const edgekit_kernel *kernel;
+    _Alignas(64) const edgekit_kernel *kernel;
     const edgekit_context *context;
-    int32_t items, threads, started;
+    _Alignas(64) int32_t threads, started;
     int stopping;
     pthread_mutex_t mutex;
     pthread_cond_t wake;

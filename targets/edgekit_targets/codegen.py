@@ -14,7 +14,7 @@ from .board import Board
 
 def write_objects(board: Board, functions: Mapping[str, Any], folder: Path) -> list[Path]:
     """Compiles the functions under their symbols, on all cores."""
-    options = {"kind": "llvm", "mtriple": f"{board.arch}-linux-gnu", "mcpu": board.cpu, "opt-level": 1}
+    options = {"kind": "llvm", "mtriple": f"{board.arch}-linux-gnu", "mcpu": board.cpu, "opt-level": 3}
     target = tvm.target.Target(options)
     lower = tvm.transform.Sequential([tirx.transform.VectorizeLoop(), tirx.transform.LowerIntrin()])
 

@@ -23,10 +23,14 @@ SENSOR = edgekit.load_sensor("hdl64e")
 
 
 @pytest.fixture(scope="module")
-def scans(shared):
+def kitti(shared):
     folder = shared / "data" / "kitti_raw_0005"
-    drive = folder / "2011_09_26" / "2011_09_26_drive_0005_sync"
-    return list(open_recording(drive, folder / "poses_kissicp_DERIVED.txt", SENSOR))
+    return folder / "2011_09_26" / "2011_09_26_drive_0005_sync", folder / "poses_kissicp_DERIVED.txt"
+
+
+@pytest.fixture(scope="module")
+def scans(kitti):
+    return list(open_recording(*kitti, SENSOR))
 
 
 def there_and_back(scans):
@@ -93,3 +97,11 @@ def test_nuscenes_size(benchmark, scans, board, candidates, threads, tmp_path):
 def test_compiling_the_preset(benchmark, board, tmp_path):
     command = [sys.executable, "-m", "edgekit", "compile", "lidar", "--board", board, "-o", tmp_path / "bundle"]
     benchmark.pedantic(subprocess.run, (command,), {"check": True}, rounds=3, warmup_rounds=1)
+
+
+def test_the_run_command(benchmark, kitti, lidar_bundle, tmp_path):
+    """Start-up included. The command prints the runner's peak memory, and this adds that of its own process."""
+    peak = "print(*(line for line in open('/proc/self/status') if 'VmHWM' in line))"
+    script = f"import atexit, edgekit.cli; atexit.register(lambda: {peak}); edgekit.cli.main()"
+    arguments = ["run", lidar_bundle, "--lidar", kitti[0], "--poses", kitti[1], "-o", tmp_path / "results.jsonl"]
+    benchmark.pedantic(subprocess.run, ([sys.executable, "-c", script, *arguments],), {"check": True}, rounds=3)

@@ -205,7 +205,7 @@ class ConvSchedule:
         for axis, (window, size) in enumerate(zip(conv.windows, conv.without_channel(conv.output.shape), strict=True)):
             position.append(b.let(index(self.coordinate(axis, slot)) * sides[axis] + within[axis] - window.crop))
             if window.crop or capacity(self.grid[axis]) * sides[axis] > capacity(size):
-                checks.append(tirx.all(position[-1] >= 0, position[-1] < size))
+                checks += [position[-1] < size, *([position[-1] >= 0] if window.crop else [])]
         with b.when(tirx.all(*checks) if checks else True), b.vector(b.lanes) as lane:
             here = dict(zip(conv.axes, conv.with_channel(position, channel + lane), strict=True))
             value = b.value(self.epilogue, {**here, conv.result: b.load(values, at + lane)})
