@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import weakref
+from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,6 +65,7 @@ class Eventifier:
         settings = ffi.new("edgekit_eventifier_settings *", fields)
         self._library = c = library or host_library()
         self._max_points = max_points
+        self._spares: deque[memoryview] = deque(maxlen=2)
         size, handle = ffi.new("size_t *"), ffi.new("edgekit_eventifier **")
         check(c, c.edgekit_eventifier_bytes(sensor, settings, size))
         self._arena = new_arena(size[0])
@@ -75,8 +78,7 @@ class Eventifier:
         count = len(scan.points)
         if count > self._max_points:
             raise EdgekitError(f"the scan has {count:,} points; max_points is {self._max_points:,}")
-        # One block: with three, the allocator hands their pages back to the system after each scan.
-        block = np.empty(9 * count, np.uint8)
+        block = self._lease(9 * count)
         deviation, indices = block[: 4 * count].view(np.float32), block[4 * count : 8 * count].view(np.int32)
         mask = block[8 * count :].view(np.bool_)
         events = new_struct(
@@ -87,6 +89,15 @@ class Eventifier:
         )
         check(self._library, self._library.edgekit_eventifier_push(self._handle, scan.struct, events))
         return PointEvents(mask, deviation, indices[: events.count], events.invalid, events.unreferenced)
+
+    def _lease(self, size_bytes: int) -> NDArray[np.uint8]:
+        """Memory that comes back once no result refers to it. Fresh pages would cost half as much as the scan."""
+        spare = self._spares.pop() if self._spares else None
+        if spare is None or not size_bytes <= len(spare) <= 2 * size_bytes:
+            spare = np.empty(size_bytes + size_bytes // 8, np.uint8).data
+        block = np.frombuffer(spare, np.uint8, size_bytes)
+        weakref.finalize(block, self._spares.append, spare)
+        return block
 
     def reset(self) -> None:
         """Forgets the previous scan."""

@@ -66,6 +66,16 @@ def test_any_stride_or_type_gives_the_same_result():
         np.testing.assert_array_equal(second_scan(other).deviation, expected)
 
 
+def test_a_result_that_is_kept_is_never_overwritten():
+    rng, eventifier, kept = np.random.default_rng(5), Eventifier(**GRID), []
+    for frame in range(9):
+        view = eventifier.push(yard(rng, 1000), random_pose(rng)).deviation[10:]
+        if frame % 3 == 1:
+            kept.append((view, view.copy()))
+    for view, copy in kept:
+        np.testing.assert_array_equal(view, copy)
+
+
 def test_invalid_points_are_counted_and_change_nothing():
     points = yard(np.random.default_rng(2), 1000)
     bad = np.array([[np.nan, 1, 1, 0], [1, np.inf, 1, 0], [0, 0, 0, 0], [1e30, 1, 1, 0]], np.float32)
