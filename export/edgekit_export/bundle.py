@@ -23,7 +23,7 @@ from .driver import TEMPLATES, Driver, Lane, render
 from .fusion import fuse
 from .graph import Graph
 from .layout import assign_layouts
-from .memory import plan_memory
+from .memory import bindable_ports, plan_memory
 from .sink_gathers import sink_gathers
 from .skip_tiles import skip_tiles
 from .sparse import Planner
@@ -52,8 +52,9 @@ def schedule(graph: Graph, board: Board) -> list[Call]:
 def write_program(folder: Path, graph: Graph, lane: Lane, board: Board) -> dict[str, Any]:
     """Writes the libraries, the runner and the headers, and returns what the manifest says of them."""
     calls = schedule(graph, board)
-    plan = plan_memory(calls, *([t.layout.storage for t in ports.values()] for ports in (graph.inputs, graph.outputs)))
-    driver = Driver(plan)
+    ports = list(graph.inputs.values()), list(graph.outputs.values())
+    plan = plan_memory(calls, *([tensor.layout.storage for tensor in tensors] for tensors in ports))
+    driver = Driver(plan, bindable_ports(calls, *ports))
     with tempfile.TemporaryDirectory() as temporary:
         build = Path(temporary)
         with (build / "weights.bin").open("wb") as file:
@@ -83,8 +84,8 @@ def write_program(folder: Path, graph: Graph, lane: Lane, board: Board) -> dict[
         "steps": graph.steps,
         "classes": list(lane.classes),
         "budget": {"frame_ms": lane.budget_ms},
-        "inputs": _ports(graph.inputs),
-        "outputs": _ports(graph.outputs),
+        "inputs": _ports(graph.inputs, driver),
+        "outputs": _ports(graph.outputs, driver),
         "memory": {
             "buffer_bytes": plan.memory_bytes,
             "scratch_bytes": plan.scratch_bytes,
@@ -93,11 +94,12 @@ def write_program(folder: Path, graph: Graph, lane: Lane, board: Board) -> dict[
     }
 
 
-def _ports(tensors: Mapping[str, Tensor]) -> list[dict[str, Any]]:
+def _ports(tensors: Mapping[str, Tensor], driver: Driver) -> list[dict[str, Any]]:
     """Shapes are at capacity; `count` names the leading dimension if it varies."""
     return [
         {"name": name, "dtype": tensor.dtype, "shape": tensor.extents}
         | {"count": count.name if tensor.shape and (count := count_of(tensor.shape[0])) else None}
+        | {"bindable": tensor.layout.storage in driver.bindable}
         for name, tensor in tensors.items()
     ]
 

@@ -15,7 +15,7 @@ from edgekit_targets.board import Board
 from edgekit_targets.expr import Dim
 from edgekit_targets.kernel import Argument, Call, Pointer, Scratch, ZeroOffset, symbol_of
 from edgekit_targets.operators import Out, Struct
-from edgekit_targets.tensor import Count, Tensor, count_of
+from edgekit_targets.tensor import Count, Storage, Tensor, count_of
 
 from .graph import Graph
 from .memory import MemoryPlan
@@ -64,6 +64,7 @@ class Driver:
     """`functions` are the distinct kernels by symbol, which the driver's source needs at link time."""
 
     plan: MemoryPlan
+    bindable: dict[Storage, tuple[int, int]]
     functions: dict[str, Any] = field(default_factory=dict)
     counts: dict[Count, int] = field(default_factory=dict)
     structs: dict[tuple[str, str], str] = field(default_factory=dict)
@@ -120,6 +121,8 @@ class Driver:
 
     def _argument(self, argument: Argument) -> str:
         match argument:
+            case Pointer() if argument.storage in self.bindable:
+                return "BOUND({}, {}, {})".format(*self.bindable[argument.storage], argument.offset_bytes)
             case Pointer():
                 return f"{'MEMORY' if argument.storage.data is None else 'WEIGHTS'}({self._offset(argument)})"
             case ZeroOffset():
@@ -149,6 +152,7 @@ class Driver:
             "offset": self._offset(Pointer.to(tensor)),
             "row_bytes": tensor.size // max(max_rows, 1) * tensor.itemsize,
             "max_rows": max_rows,
+            "bindable": tensor.layout.storage in self.bindable,
             "count": self.counts.setdefault(count, len(self.counts)) if count else -1,
         }
 

@@ -1,13 +1,14 @@
 """The static memory plan: buffers whose lifetimes do not meet share bytes, and weights form one blob."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from edgekit_runtime import EdgekitError
 from edgekit_targets.expr import round_up
 from edgekit_targets.kernel import CACHE_LINE_BYTES, Call, Pointer, Scratch, ZeroOffset
-from edgekit_targets.tensor import Storage
+from edgekit_targets.tensor import Storage, Tensor
 
 SLACK_BYTES = 2 * CACHE_LINE_BYTES  # whole vectors may run past the end of a buffer
 MAX_MEMORY_BYTES = 2**33  # kernels reach the zeros by a 32-bit count of floats
@@ -60,6 +61,20 @@ def plan_memory(calls: Sequence[Call], inputs: Iterable[Storage], outputs: Itera
                 size_bytes += _padded(len(data))
             offsets[storage] = known[key]
     return MemoryPlan(offsets, memory_bytes, zero_bytes, scratch_bytes, weights)
+
+
+def bindable_ports(calls: Sequence[Call], *directions: Sequence[Tensor]) -> dict[Storage, tuple[int, int]]:
+    """The direction and index of each input or output for which the caller's own memory can stand in."""
+    uses = Counter(tensor.layout.storage for tensors in directions for tensor in tensors)
+    uses.update(a.storage for call in calls if not call.exact for a in call.arguments if isinstance(a, Pointer))
+    return {
+        storage: (direction, index)
+        for direction, tensors in enumerate(directions)
+        for index, tensor in enumerate(tensors)
+        if uses[storage := tensor.layout.storage] == 1
+        and all(isinstance(dim, int) for dim in tensor.shape)
+        and storage.size_bytes == tensor.size * tensor.itemsize > 0
+    }
 
 
 def _place(lifetimes: dict[Storage, list[int]], start: int) -> dict[Storage, int]:

@@ -15,12 +15,13 @@ from numpy.typing import ArrayLike, NDArray
 from .boxes import Box
 from .bundle import REBUILD, checked_library, read_manifest
 from .errors import EdgekitError, unknown_name
-from .native import ScanView, check, ffi, new_arena, new_struct, read_boxes, sensor_struct
+from .native import ScanView, check, ffi, new_arena, new_struct, pointer, read_boxes, sensor_struct
 from .sensors import Sensor, load_sensor
 
 STATUSES = ("on_time", "degraded", "late", "dropped", "empty_input", "error")
 POINT_COUNTS = ("invalid", "over_capacity", "events", "in_window", "in_range")
 MAX_THREADS = 64
+ALIGNMENT = 64
 INPUT, OUTPUT = 0, 1
 
 # Takes the step's name, and the kernel's index and name; both are None for the step as a whole.
@@ -149,21 +150,33 @@ class Pipeline:
         c = self.library
         with self._lock:
             handle = self._open_handle()
+            # Each run binds afresh, so the core never follows a pointer from an earlier one.
             for index, (port, view, array) in enumerate(zip(self.manifest["inputs"], self._views[INPUT], arrays)):
+                if port["bindable"]:
+                    arrays[index] = np.require(array, requirements=("C", "ALIGNED"))
+                    check(c, c.edgekit_bind_tensor(handle, INPUT, index, pointer("void", arrays[index])))
+                    continue
                 if port["count"]:
                     check(c, c.edgekit_set_rows(handle, index, len(array)))
                 view[slice(len(array)) if port["count"] else ...] = array
+            ports = self.manifest["outputs"]
+            bound = {i: _aligned_like(self._views[OUTPUT][i]) for i, port in enumerate(ports) if port["bindable"]}
+            for index, array in bound.items():
+                check(c, c.edgekit_bind_tensor(handle, OUTPUT, index, pointer("void", array)))
             check(c, c.edgekit_run(handle))
-            return self.outputs()
+            return {port["name"]: bound[i] if i in bound else self._output(i) for i, port in enumerate(ports)}
 
     def outputs(self) -> dict[str, NDArray[Any]]:
-        """Copies of the last run's outputs; after a scan, of the network's raw outputs."""
+        """Copies of the networks' raw outputs for the last scan."""
+        if self.manifest["kind"] == "onnx":
+            raise EdgekitError("this bundle takes tensors: run returns its outputs")
         with self._lock:
             self._open_handle()
-            return {
-                port["name"]: (view[: self._tensor(OUTPUT, index).rows] if port["count"] else view).copy()
-                for index, (port, view) in enumerate(zip(self.manifest["outputs"], self._views[OUTPUT]))
-            }
+            return {port["name"]: self._output(index) for index, port in enumerate(self.manifest["outputs"])}
+
+    def _output(self, index: int) -> NDArray[Any]:
+        view = self._views[OUTPUT][index]
+        return (view[: self._tensor(OUTPUT, index).rows] if self.manifest["outputs"][index]["count"] else view).copy()
 
     def _tensor(self, direction: int, index: int) -> Any:
         tensor = new_struct("edgekit_tensor")
@@ -174,6 +187,12 @@ class Pipeline:
         """A tensor's place in the arena, at capacity."""
         tensor = self._tensor(direction, index)
         return port_array(port, ffi.buffer(tensor.data, tensor.max_rows * tensor.row_bytes), tensor.max_rows)
+
+
+def _aligned_like(array: NDArray[Any]) -> NDArray[Any]:
+    """An empty array that starts on a cache line, so that no vector store straddles two."""
+    block = np.empty(array.nbytes + ALIGNMENT, np.uint8)
+    return np.ndarray(array.shape, array.dtype, block, -block.ctypes.data % ALIGNMENT)
 
 
 def port_array(port: Mapping[str, Any], data: Any, rows: int) -> NDArray[Any]:

@@ -193,6 +193,9 @@ edgekit_status edgekit_get_tensor(edgekit_pipeline *pipeline, edgekit_direction 
                                   edgekit_tensor *tensor);
 /* Sets the leading dimension of an input, and of all tensors that share it. */
 edgekit_status edgekit_set_rows(edgekit_pipeline *pipeline, int32_t input, int32_t rows);
+/* Makes runs read or write the caller's memory in place of the tensor's own, until it is bound to null. An output
+ * must overlap nothing else. EDGEKIT_BAD_ARGUMENT unless the manifest marks the tensor as bindable. */
+edgekit_status edgekit_bind_tensor(edgekit_pipeline *pipeline, edgekit_direction direction, int32_t index, void *data);
 /* Runs a bundle of one ONNX file. */
 edgekit_status edgekit_run(edgekit_pipeline *pipeline);
 

@@ -8,6 +8,7 @@
 typedef struct {
     char *memory;    /* the statically planned buffers */
     int32_t *counts; /* the run-time counts */
+    char **bound[2]; /* where each port lies, by edgekit_direction */
     edgekit_window *window;
     const edgekit_scan *scan;
     edgekit_frame *frame;
@@ -37,6 +38,7 @@ typedef struct {
     size_t offset, row_bytes;
     int32_t max_rows;
     int32_t count; /* index into counts, or -1 if there are always max_rows */
+    int32_t bindable;
 } edgekit_port;
 
 struct edgekit_bundle {

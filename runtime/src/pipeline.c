@@ -36,6 +36,8 @@ static edgekit_status lay_out(const edgekit_bundle *bundle, const edgekit_config
     carve(arena, sizeof *p);
     p->context.counts = carve(arena, (size_t)bundle->count_count * sizeof(int32_t));
     p->context.boxes = carve(arena, (size_t)bundle->max_boxes * sizeof(edgekit_box));
+    for (int direction = 0; direction < 2; direction++)
+        p->context.bound[direction] = carve(arena, (size_t)bundle->port_count[direction] * sizeof(char *));
     p->context.window = bundle->window ? carve(arena, window_bytes) : NULL;
     p->context.memory = carve(arena, bundle->memory_bytes);
     for (int32_t i = 0; i < p->pool.threads; i++) p->pool.workers[i].scratch = carve(arena, bundle->scratch_bytes);
@@ -62,6 +64,9 @@ edgekit_status edgekit_create(const edgekit_bundle *bundle, const edgekit_config
     TRY(lay_out(bundle, config, &(carver){arena, 0}, p));
     memset(p->context.counts, 0, (size_t)bundle->count_count * sizeof(int32_t));
     memset(p->context.memory, 0, bundle->zero_bytes);
+    for (int direction = 0; direction < 2; direction++)
+        for (int32_t i = 0; i < bundle->port_count[direction]; i++)
+            p->context.bound[direction][i] = p->context.memory + bundle->ports[direction][i].offset;
     if (bundle->window) edgekit_window_create(config->sensor, bundle->window, p->context.window);
     TRY(edgekit_pool_start(&p->pool));
     *pipeline = p;
@@ -150,6 +155,14 @@ edgekit_status edgekit_get_tensor(edgekit_pipeline *p, edgekit_direction directi
     int32_t rows = port->count < 0 ? port->max_rows : p->context.counts[port->count];
     *tensor = (edgekit_tensor){sizeof *tensor,  port->name, port->dtype,   p->context.memory + port->offset,
                                port->row_bytes, rows,       port->max_rows};
+    return EDGEKIT_OK;
+}
+
+edgekit_status edgekit_bind_tensor(edgekit_pipeline *p, edgekit_direction direction, int32_t index, void *data) {
+    if (!p) return EDGEKIT_NULL_POINTER;
+    const edgekit_port *port = find_port(p, direction, index);
+    if (!port || !port->bindable) return EDGEKIT_BAD_ARGUMENT;
+    p->context.bound[direction][index] = data ? data : p->context.memory + port->offset;
     return EDGEKIT_OK;
 }
 

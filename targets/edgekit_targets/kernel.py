@@ -55,6 +55,7 @@ class Call:
     arguments: list[Argument]
     items: Dim | None = None
     step: int = 0
+    exact: bool = False  # it touches only its tensors' elements, and needs no slack or zeros around them
     subroutines: Sequence[Any] = ()  # TVM functions that it calls, each by its `symbol_of`
 
 

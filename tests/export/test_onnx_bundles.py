@@ -43,6 +43,20 @@ def test_any_count_up_to_the_capacity_works(tmp_path):
         pipeline.run({**m.feeds, points: m.normal(301, 4, 3)})
 
 
+def test_arrays_that_are_used_in_place_stay_the_callers(tmp_path):
+    m = Model()
+    x = m.input((1, 20, 9, 23))
+    m.output(m.conv(x, 20, 20), m.op("Identity", m.input((5,))))
+    pipeline = m.compile_and_check(tmp_path)
+    assert [[port["bindable"] for port in pipeline.manifest[side]] for side in ("inputs", "outputs")] == [
+        [True, False]
+    ] * 2
+    first = pipeline.run(m.feeds)
+    kept = {name: value.copy() for name, value in first.items()}
+    m.check(pipeline, {**m.feeds, x: m.normal(1, 20, 9, 46)[..., ::2]})
+    np.testing.assert_equal(first, kept)
+
+
 def test_bad_tensors_are_named(tmp_path):
     m = small_model()
     with edgekit.load(m.compile(tmp_path)) as pipeline:

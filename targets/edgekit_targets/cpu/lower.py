@@ -1,5 +1,7 @@
 """Picks the template for each operator."""
 
+import dataclasses
+
 from ..board import Board
 from ..kernel import Argument, Call, Pointer
 from ..operators import Conv, CoreCall, Operator, Out, Scatter, Stage
@@ -14,7 +16,9 @@ def lower(op: Operator, board: Board) -> list[Call]:
     """The calls that compute an operator whose tensors have their layouts. A view needs none."""
     match op:
         case Stage():
-            return [transpose_kernel(op, board) or stage_kernel(op, board)] if op.output.size else []
+            if not op.output.size:
+                return []
+            return [dataclasses.replace(transpose_kernel(op, board) or stage_kernel(op, board), exact=True)]
         case Scatter():
             return [*_background(op.output, op.filled_rows), scatter_kernel(op, board)]
         case Conv(tiling=tiling) if tiling:
