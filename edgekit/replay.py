@@ -21,9 +21,8 @@ import numpy as np
 from edgekit_runtime import EdgekitError, Frame, Sensor
 from edgekit_runtime.bundle import REBUILD, RUNNER, checked_file, checked_library, read_manifest
 from edgekit_runtime.errors import unknown_name
-from edgekit_runtime.native import ffi, sensor_struct
+from edgekit_runtime.native import constants, declarations, ffi, sensor_struct
 from edgekit_runtime.pipeline import port_array
-from edgekit_runtime.zig import SOURCES
 
 from .io import Recording, Scan
 
@@ -32,9 +31,7 @@ PLACES = ("local",)
 MAX_GAP_PERIODS = 1.5
 NEVER_NS = 2**63 - 1
 
-_header = (SOURCES / "runner" / "protocol.h").read_text(encoding="utf-8")
-ffi.cdef(_header.split("/* declarations */")[1].split("/* end of declarations */")[0])
-_C = ffi.dlopen(None)  # only for the constants
+ffi.cdef(declarations("src/runner/protocol.h"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,10 +103,10 @@ class Replayer:
             setup.sensor = c_sensor[0]
         with self._connection() as (to_runner, from_runner):
             greeting = _read_struct(from_runner, "replay_greeting")
-            if (greeting.magic, greeting.version) != (_C.REPLAY_MAGIC, _C.REPLAY_VERSION):
+            if (greeting.magic, greeting.version) != (constants.REPLAY_MAGIC, constants.REPLAY_VERSION):
                 raise EdgekitError(
-                    f"{self.bundle}: its {RUNNER} does not speak version {_C.REPLAY_VERSION} of the replay protocol; "
-                    f"use edgekit {self.manifest['edgekit_version']}, or {REBUILD}"
+                    f"{self.bundle}: its {RUNNER} does not speak version {constants.REPLAY_VERSION} of the "
+                    f"replay protocol; use edgekit {self.manifest['edgekit_version']}, or {REBUILD}"
                 )
             to_runner.write(ffi.buffer(setup))
             waiting = iter(requests)
@@ -174,16 +171,16 @@ class Replayer:
 
 def _write_request(pipe: IO[bytes], request: Request) -> None:
     header = ffi.new("replay_request *", {"arrival_ns": request.arrival_ns, "next_arrival_ns": request.next_arrival_ns})
-    header.flags = _C.REPLAY_RESET * request.reset | _C.REPLAY_WANTS_OUTPUTS * request.wants_outputs
+    header.flags = constants.REPLAY_RESET * request.reset | constants.REPLAY_WANTS_OUTPUTS * request.wants_outputs
     if isinstance(scan := request.input, Scan):
-        header.kind, header.t_us = _C.REPLAY_SCAN, scan.t_us
+        header.kind, header.t_us = constants.REPLAY_SCAN, scan.t_us
         header.points, header.floats_per_point = scan.points.shape
         if scan.pose is not None:
-            header.flags |= _C.REPLAY_HAS_POSE
+            header.flags |= constants.REPLAY_HAS_POSE
             header.pose = scan.pose.ravel().tolist()
         arrays = [scan.points]
     else:
-        header.kind = _C.REPLAY_TENSORS
+        header.kind = constants.REPLAY_TENSORS
         arrays = [part for array in scan for part in (np.array(len(array) if array.ndim else 1, np.int32), array)]
     pipe.write(ffi.buffer(header))
     for array in arrays:

@@ -19,10 +19,16 @@ from .sensors import Sensor
 
 MAX_SCAN_POINTS = 2**31 - 1
 
+
+def declarations(header: str) -> str:
+    """The part that cffi can read of a header, named by its path in this package."""
+    text = (Path(__file__).parent / header).read_text(encoding="utf-8")
+    return text.split("/* declarations */")[1].split("/* end of declarations */")[0]
+
+
 ffi: Any = cffi.FFI()
-for _header in ("include/edgekit.h", "src/stages.h"):
-    _text = (Path(__file__).parent / _header).read_text(encoding="utf-8")
-    ffi.cdef(_text.split("/* declarations */")[1].split("/* end of declarations */")[0])
+ffi.cdef(declarations("include/edgekit.h") + declarations("src/stages.h"))
+constants: Any = ffi.dlopen(None)  # the headers' enums, which need no library
 
 
 @functools.lru_cache(maxsize=None)

@@ -15,14 +15,13 @@ from numpy.typing import ArrayLike, NDArray
 from .boxes import Box
 from .bundle import REBUILD, checked_library, read_manifest
 from .errors import EdgekitError, unknown_name
-from .native import ScanView, check, ffi, new_arena, new_struct, pointer, read_boxes, sensor_struct
+from .native import ScanView, check, constants, ffi, new_arena, new_struct, pointer, read_boxes, sensor_struct
 from .sensors import Sensor, load_sensor
 
 STATUSES = ("on_time", "degraded", "late", "dropped", "empty_input", "error")
 POINT_COUNTS = ("invalid", "over_capacity", "events", "in_window", "in_range")
-MAX_THREADS = 64
-ALIGNMENT = 64
-INPUT, OUTPUT = 0, 1
+MAX_THREADS, ALIGNMENT = constants.EDGEKIT_MAX_THREADS, constants.EDGEKIT_ALIGNMENT
+INPUT, OUTPUT = constants.EDGEKIT_INPUT, constants.EDGEKIT_OUTPUT
 
 # Takes the step's name, and the kernel's index and name; both are None for the step as a whole.
 Hook = Callable[[str, "int | None", "str | None"], None]

@@ -11,7 +11,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .boxes import Box
-from .native import ScanView, check, ffi, host_library, new_arena, new_struct, pointer, read_boxes, sensor_struct
+from .native import (
+    ScanView,
+    check,
+    constants,
+    ffi,
+    host_library,
+    new_arena,
+    new_struct,
+    pointer,
+    read_boxes,
+    sensor_struct,
+)
 from .sensors import Sensor
 
 FEATURES = (
@@ -19,8 +30,7 @@ FEATURES = (
     *("mean_dx", "mean_dy", "mean_dz", "center_dx", "center_dy", "center_dz"),
 )
 SWEEP_MODES = ("NF", "1F+(N-1)T", "NT")
-PLANES = 6
-SLACK = 16
+PLANES, SLACK = constants.EDGEKIT_PLANES, constants.EDGEKIT_SLACK
 
 Floats = NDArray[np.float32]
 Settings = Mapping[str, Any]

@@ -4,12 +4,12 @@ import cffi
 import numpy as np
 import pytest
 
+from edgekit_runtime.native import declarations
 from edgekit_runtime.zig import SOURCES, zig
 
 PERIOD = 100
 ffi = cffi.FFI()
-_header = (SOURCES / "runner" / "pacer.h").read_text()
-ffi.cdef(_header.split("/* declarations */")[1].split("/* end of declarations */")[0])
+ffi.cdef(declarations("src/runner/pacer.h"))
 
 
 @pytest.fixture(scope="module")
