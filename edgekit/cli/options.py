@@ -25,3 +25,16 @@ Labels = Annotated[
     Path | None,
     typer.Option("--labels", metavar="PATH", help="Boxes for the scans: JSON lines, KITTI or Argoverse labels."),
 ]
+Events = Annotated[
+    Path | None,
+    typer.Option(
+        "--events", metavar="PATH", help="An event recording (.raw, .dat, .aedat4, .h5, .bin, text, .npy) or data set."
+    ),
+]
+EventSize = Annotated[
+    str | None,
+    typer.Option("--event-size", metavar="WxH", help="The event camera's size in pixels, if the file does not say."),
+]
+CameraName = Annotated[
+    str | None, typer.Option("--camera", metavar="NAME", help="An event camera profile, by name or as a TOML file.")
+]
