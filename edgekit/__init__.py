@@ -1,5 +1,33 @@
-"""LiDAR perception, compiled for one board. Importing this loads neither PyTorch nor TVM."""
+"""LiDAR and event-camera perception, compiled for one board. Importing this loads neither PyTorch nor TVM."""
 
-from edgekit_runtime import Box, EdgekitError, Eventifier, Frame, Pipeline, PointEvents, Sensor, load, load_sensor
+from edgekit_runtime import (
+    EVENT_DTYPE,
+    Box,
+    Camera,
+    EdgekitError,
+    EventBox,
+    Eventifier,
+    Frame,
+    Pipeline,
+    PointEvents,
+    Sensor,
+    load,
+    load_camera,
+    load_sensor,
+)
 
-__all__ = ["Box", "EdgekitError", "Eventifier", "Frame", "Pipeline", "PointEvents", "Sensor", "load", "load_sensor"]
+__all__ = [
+    "EVENT_DTYPE",
+    "Box",
+    "Camera",
+    "EdgekitError",
+    "EventBox",
+    "Eventifier",
+    "Frame",
+    "Pipeline",
+    "PointEvents",
+    "Sensor",
+    "load",
+    "load_camera",
+    "load_sensor",
+]

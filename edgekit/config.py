@@ -2,27 +2,27 @@
 
 import math
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from edgekit_runtime.errors import EdgekitError, unknown_name
 from edgekit_runtime.eventifier import eventifier_settings
-from edgekit_runtime.sensors import read_toml
+from edgekit_runtime.profiles import read_toml
 from edgekit_runtime.stages import FEATURES, SWEEP_MODES
 from edgekit_targets.board import describe
 
+from .event_config import EventsConfig
+from .table import Table, merged
+
 PRESETS = Path(__file__).parent / "presets"
+STAGES = ("detector", "events")  # the tables that have weights
 MAX_GRID_SIDE = 4096
 
 Width = Annotated[int, Field(ge=1, le=2048)]
 PointCount = Annotated[int, Field(ge=1, le=2**24)]
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 TableType = TypeVar("TableType", bound=Table)
@@ -30,6 +30,7 @@ TableType = TypeVar("TableType", bound=Table)
 
 class Budget(Table):
     frame_ms: float = Field(100.0, gt=0, le=1e6)
+    event_us: float = Field(200.0, ge=1, le=1e7)
 
 
 class EventifierConfig(Table):
@@ -154,7 +155,20 @@ class PipelineConfig(Table):
     budget: Budget = Budget()
     eventifier: EventifierConfig = EventifierConfig()
     window: WindowConfig = WindowConfig()
-    detector: DetectorConfig
+    lidar: DetectorConfig | None = Field(None, alias="detector")
+    events: EventsConfig | None = None
+
+    @model_validator(mode="after")
+    def _has_a_stage(self) -> Self:
+        if not (self.lidar or self.events):
+            raise ValueError("a pipeline needs a [detector] table, an [events] table or a base")
+        return self
+
+    @property
+    def detector(self) -> DetectorConfig:
+        if self.lidar is None:
+            raise EdgekitError("this pipeline has no LiDAR detector")
+        return self.lidar
 
     def window_settings(self) -> dict[str, Any]:
         """The fields of an edgekit_window_settings."""
@@ -176,7 +190,7 @@ def load_pipeline(source: str | Path, settings: Sequence[str] = ()) -> PipelineC
 
 def validated(schema: type[TableType], source: str | Path, table: dict[str, Any], settings: Sequence[str]) -> TableType:
     for setting in settings:
-        table = _merged(table, parse_setting(setting))
+        table = merged(table, parse_setting(setting))
     try:
         return schema.model_validate(table)
     except ValidationError as error:
@@ -207,15 +221,7 @@ def _preset(name: str) -> Path:
 def _read(source: str | Path) -> dict[str, Any]:
     path = Path(source) if Path(source).suffix.lower() == ".toml" else _preset(str(source))
     table = read_toml(path)
-    detector = table.get("detector")
-    if isinstance(detector, dict) and isinstance(detector.get("weights"), str):
-        detector["weights"] = path.parent / detector["weights"]
-    return _merged(_read(_preset(str(table.pop("base")))), table) if "base" in table else table
-
-
-def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in changes.items():
-        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _merged(base[key], value) if both_tables else value
-    return merged
+    for stage in map(table.get, STAGES):
+        if isinstance(stage, dict) and isinstance(stage.get("weights"), str):
+            stage["weights"] = path.parent / stage["weights"]
+    return merged(_read(_preset(str(table.pop("base")))), table) if "base" in table else table

@@ -42,7 +42,7 @@ def write_lidar_bundle(folder: Path, config: PipelineConfig, board: Board, weigh
         "onnx": ONNX_FILES,
         "self_test": True,
         **write_program(folder, _graph(config, trunk, regression), lane, board),
-        "pipeline": config.model_dump(mode="json", exclude={"detector": {"weights"}}),
+        "pipeline": config.model_dump(mode="json", exclude={"lidar": {"weights"}, "events": True}),
         "stages": {"window": window, "grid": detector.grid_settings(), "heads": detector.head_settings()},
     }
 

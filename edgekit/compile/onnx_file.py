@@ -18,7 +18,8 @@ from edgekit_runtime.errors import EdgekitError, unknown_name
 from edgekit_targets.board import Board
 from edgekit_targets.tensor import Count, Tensor
 
-from ..config import Budget, Table, validated
+from ..config import Budget, validated
+from ..table import Table
 from .selftest import write_self_test
 
 MODEL_FILE = "model.onnx"

@@ -1,9 +1,25 @@
 """Loads and runs edgekit bundles. Needs only NumPy and cffi."""
 
-from .boxes import Box
+from .boxes import Box, EventBox
+from .cameras import Camera, load_camera
 from .errors import EdgekitError
 from .eventifier import Eventifier, PointEvents
+from .events import EVENT_DTYPE
 from .pipeline import Frame, Pipeline, load
 from .sensors import Sensor, load_sensor
 
-__all__ = ["Box", "EdgekitError", "Eventifier", "Frame", "Pipeline", "PointEvents", "Sensor", "load", "load_sensor"]
+__all__ = [
+    "EVENT_DTYPE",
+    "Box",
+    "Camera",
+    "EdgekitError",
+    "EventBox",
+    "Eventifier",
+    "Frame",
+    "Pipeline",
+    "PointEvents",
+    "Sensor",
+    "load",
+    "load_camera",
+    "load_sensor",
+]

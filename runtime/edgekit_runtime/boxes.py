@@ -1,4 +1,4 @@
-"""A 3D box, as results and labels hold it."""
+"""Boxes, as results and labels hold them."""
 
 from __future__ import annotations
 
@@ -15,3 +15,12 @@ class Box:
     size: tuple[float, float, float]  # length, width, height
     yaw: float  # counter-clockwise from +x
     velocity: tuple[float, float]  # m/s over the ground; NaN in labels that have none
+
+
+@dataclass(frozen=True)
+class EventBox:
+    """In the sensor's pixels. The fields are the keys of a box in results.jsonl."""
+
+    label: str
+    score: float
+    xywh: tuple[float, float, float, float]  # top-left corner and size

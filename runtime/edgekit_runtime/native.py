@@ -27,7 +27,7 @@ def declarations(header: str) -> str:
 
 
 ffi: Any = cffi.FFI()
-ffi.cdef(declarations("include/edgekit.h") + declarations("src/stages.h"))
+ffi.cdef("".join(map(declarations, ("include/edgekit.h", "src/stages.h", "src/event_stages.h"))))
 constants: Any = ffi.dlopen(None)  # the headers' enums, which need no library
 
 
@@ -46,6 +46,10 @@ def check(library: Any, status: int) -> None:
 def new_struct(name: str, **fields: Any) -> Any:
     """A public struct with its size filled in."""
     return ffi.new(f"{name} *", {"struct_size": ffi.sizeof(name), **fields})
+
+
+def struct_fields(struct: Any) -> dict[str, Any]:
+    return {name: getattr(struct, name) for name, _field in ffi.typeof(struct).fields}
 
 
 def new_arena(size_bytes: int) -> Any:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import os
-import sys
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from .errors import EdgekitError, unknown_name
+from .errors import EdgekitError
+from .profiles import load_profile
 
 MAX_BEAMS = 512
 MAX_COLUMNS = 16384
@@ -66,41 +63,6 @@ SENSORS = {
 }
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise EdgekitError(f"{path}: {getattr(error, 'strerror', error)}") from None
-
-
 def load_sensor(source: str | os.PathLike[str] | Sensor) -> Sensor:
     """A profile by name, or from a TOML file whose `base` may name the profile that it changes."""
-    if isinstance(source, Sensor):
-        return source
-    path = Path(source)
-    if path.suffix.lower() != ".toml":
-        return _named(str(source))
-    table = read_toml(path)
-    try:
-        base = dataclasses.asdict(_named(str(table.pop("base")))) if "base" in table else {}
-        keys = [field.name for field in dataclasses.fields(Sensor)]
-        for key in table:
-            if key not in keys:
-                raise EdgekitError(unknown_name("key", key, [*keys, "base"]))
-        values = {**base, **table}
-        missing = [key for key in ("beams", "columns", "vfov_deg") if key not in values]
-        if missing:
-            raise EdgekitError(f"missing key '{missing[0]}'")
-        return Sensor(**values)
-    except EdgekitError as error:
-        raise EdgekitError(f"{path}: {error}") from None
-
-
-def _named(name: str) -> Sensor:
-    if name.lower() not in SENSORS:
-        raise EdgekitError(unknown_name("sensor", name, SENSORS))
-    return SENSORS[name.lower()]
+    return source if isinstance(source, Sensor) else load_profile(Sensor, SENSORS, source)

@@ -1,7 +1,8 @@
 /* The edgekit runtime. Units are metres, radians and microseconds unless a name says otherwise.
  *
  * - No call aborts, and none allocates or opens a file, except that edgekit_create starts the worker threads.
- * - There are no mutable globals. One thread at a time may use a handle; different handles are independent.
+ * - There are no mutable globals. Different handles are independent. One thread at a time may use a handle, except
+ *   that one thread may make a pipeline's event calls while another pushes scans.
  * - An arena belongs to the caller. It must be EDGEKIT_ALIGNMENT-aligned, need not be cleared, and must outlive
  *   its handle.
  * - Set struct_size to sizeof the struct. Later versions only append fields, and zero keeps the old behaviour. */
@@ -63,6 +64,30 @@ typedef struct {
     int64_t t_us;
 } edgekit_scan;
 
+/* One change of brightness. An array element: its layout never changes. */
+typedef struct {
+    int64_t t_us;
+    uint16_t x, y;
+    int32_t p; /* above zero is brighter, so 0/1 and -1/+1 both work */
+} edgekit_event;
+
+enum { EDGEKIT_MAX_CAMERA_SIDE = 4096 };
+
+/* An event camera and its filters, in the order in which they apply. Zero turns a filter off. All is in the sensor's
+ * pixels, and so are the boxes. */
+typedef struct {
+    uint32_t struct_size;
+    int32_t width, height;
+    int32_t crop[4];            /* x, y, width, height */
+    const uint16_t *hot_pixels; /* pairs of x and y that are always muted; read by edgekit_create only */
+    int32_t hot_pixel_count;
+    float hot_pixel_hz;     /* mutes a pixel for as long as it fires faster than this */
+    int32_t refractory_us;  /* the least time between two events that a pixel passes */
+    int32_t flip_x, flip_y; /* for a camera that is mounted mirrored or upside down */
+    int32_t downscale;      /* zero leaves it to the model */
+    float max_rate_hz;      /* thins evenly; the lower of this and the model's own limit holds */
+} edgekit_camera;
+
 /* ---- Eventifier: keeps the points that the previous scan does not predict ---- */
 
 typedef enum { EDGEKIT_MODEL_POINT = 0, EDGEKIT_MODEL_LINE = 1, EDGEKIT_MODEL_PLANE = 2 } edgekit_surface_model;
@@ -103,14 +128,19 @@ edgekit_status edgekit_eventifier_reset(edgekit_eventifier *eventifier);
 typedef struct edgekit_bundle edgekit_bundle;
 const edgekit_bundle *edgekit_get_bundle(void);
 
-typedef enum { EDGEKIT_STEP_NAMES = 0, EDGEKIT_CLASS_NAMES = 1, EDGEKIT_KERNEL_NAMES = 2 } edgekit_name_list;
+typedef enum {
+    EDGEKIT_STEP_NAMES = 0, /* the frame's steps, then those of the events */
+    EDGEKIT_CLASS_NAMES = 1,
+    EDGEKIT_KERNEL_NAMES = 2,
+    EDGEKIT_EVENT_CLASS_NAMES = 3
+} edgekit_name_list;
 
 /* A static string, or null past the end of the list. */
 const char *edgekit_name(const edgekit_bundle *bundle, edgekit_name_list list, int32_t index);
 /* The first instruction set that the bundle needs and this processor lacks, or null. Safe on any processor. */
 const char *edgekit_missing_cpu_feature(const edgekit_bundle *bundle);
 
-/* Called on the thread that runs the frame. kernel is -1 for the step as a whole. */
+/* Called on the thread that runs the step. kernel is -1 for the step as a whole. */
 typedef void (*edgekit_hook)(void *user, int32_t step, int32_t kernel);
 
 /* Copied by edgekit_create. All zero but for struct_size is one thread, the system's clock and no hooks. */
@@ -118,10 +148,12 @@ typedef struct {
     uint32_t struct_size;
     int32_t threads;              /* the caller's included; results do not depend on it */
     const edgekit_sensor *sensor; /* needed by LiDAR bundles */
-    int32_t realtime;             /* non-zero marks frames that overrun the budget as late */
+    int32_t realtime;             /* non-zero marks frames that overrun the budget as late, and may shed events */
     int64_t (*clock_ns)(void *user);
     edgekit_hook on_begin, on_end;
     void *user;
+    const edgekit_camera *camera; /* needed to push events */
+    int64_t event_budget_ns;      /* zero keeps the bundle's */
 } edgekit_config;
 
 typedef struct edgekit_pipeline edgekit_pipeline;
@@ -171,8 +203,67 @@ typedef struct {
 
 /* Runs the chain. No pose, or a time that does not advance or leaves a gap, starts a new sweep window. */
 edgekit_status edgekit_push_scan(edgekit_pipeline *pipeline, const edgekit_scan *scan, edgekit_frame *frame);
-/* Forgets earlier scans. */
+/* Forgets earlier scans and events, but not the counters. No other call on the pipeline may be running. */
 edgekit_status edgekit_reset(edgekit_pipeline *pipeline);
+
+/* ---- Event detection ---- */
+
+/* Filters the events and queues the rest. Their effect is in the state on return, unless the pipeline is real-time
+ * and has two threads or more: one of them then serves the queue. Without realtime nothing is shed, and results do not
+ * depend on how the events are split into calls.
+ *
+ * arrival_ns is when the last event arrived, on the pipeline's clock; the others then count as earlier by their times.
+ * Zero means that all arrive with the call. */
+edgekit_status edgekit_push_events(edgekit_pipeline *pipeline, const edgekit_event *events, size_t count,
+                                   int64_t arrival_ns);
+
+/* An array element: its layout never changes. */
+typedef struct {
+    int32_t label; /* index into EDGEKIT_EVENT_CLASS_NAMES */
+    float score;
+    float xywh[4]; /* top-left corner and size, in the sensor's pixels */
+} edgekit_event_box;
+
+typedef struct {
+    uint32_t struct_size;
+    int32_t box_count;
+    const edgekit_event_box *boxes; /* best first; owned by the pipeline, until the next call of this function */
+    int64_t t_us;                   /* the sensor time that the boxes are for */
+    int64_t elapsed_ns;
+    const float *head; /* the raw rows [head_rows][head_columns][5 + classes], owned like the boxes */
+    int32_t head_rows, head_columns;
+} edgekit_event_result;
+
+/* The boxes at sensor time *t_us, or at the newest event's if that is later. Call it on a clock tick: boxes expire in
+ * a still scene too. Null means the newest event's time, plus in real time what has passed since it arrived. */
+edgekit_status edgekit_event_boxes(edgekit_pipeline *pipeline, const int64_t *t_us, edgekit_event_result *result);
+
+/* The filters' counts add up to `filtered`, but for the last three. */
+typedef struct {
+    int64_t outside, cropped, hot, refractory;
+    int64_t merged;     /* by integrate-and-fire */
+    int64_t thinned;    /* by the rate limit */
+    int64_t reordered;  /* stepped back by up to 10 ms, and were given the newest time */
+    int64_t resets;     /* stepped back further, which cleared the state */
+    int64_t max_gap_us; /* the longest silence */
+} edgekit_filter_counts;
+
+enum { EDGEKIT_LATENCY_BINS = 512 };
+
+/* Since edgekit_create. received = processed + filtered + shed + queued, always. */
+typedef struct {
+    uint32_t struct_size;
+    int64_t received, processed, filtered, shed, queued;
+    int64_t over_capacity; /* processed, but pushed out of a full window before their time */
+    edgekit_filter_counts filters;
+    /* In real time only: from a processed event's arrival to its effect on the state. */
+    int64_t late, max_latency_ns;
+    int64_t latencies[EDGEKIT_LATENCY_BINS];
+} edgekit_event_counts;
+
+edgekit_status edgekit_get_event_counts(edgekit_pipeline *pipeline, edgekit_event_counts *counts);
+/* A bin holds the latencies under this, and not under the edge of the bin before. Edges are 3% to 6% apart. */
+int64_t edgekit_latency_edge_ns(int32_t bin);
 
 /* ---- Tensors: the inputs and outputs of an ONNX bundle, or a LiDAR bundle's raw network outputs ---- */
 

@@ -1,42 +1,9 @@
 /* A CenterPoint head's output, from heat map to boxes. */
+#include "heap.h"
 #include "stages.h"
 #include "vgeometry.h"
 
 enum { OFFSET_X, OFFSET_Y, CENTER_Z, LOG_SIZE, SIN_YAW = 6, COS_YAW, VELOCITY_X, VELOCITY_Y, SIN_AXIS, COS_AXIS };
-
-/* Keys sort like the logit and then by the lower index. */
-static uint64_t key_of(float logit, int32_t index) {
-    uint32_t bits;
-    memcpy(&bits, &logit, sizeof bits);
-    bits = bits >> 31 ? ~bits : bits | 0x80000000u;
-    return (uint64_t)bits << 32 | ~(uint32_t)index;
-}
-
-static int32_t index_in(uint64_t key) { return (int32_t)~(uint32_t)key; }
-
-static float logit_in(uint64_t key) {
-    uint32_t bits = (uint32_t)(key >> 32);
-    bits = bits >> 31 ? bits & 0x7fffffffu : ~bits;
-    float logit;
-    memcpy(&logit, &bits, sizeof logit);
-    return logit;
-}
-
-/* The heap keeps its worst key at the root. */
-static void heap_push(uint64_t *heap, int32_t at, uint64_t key) {
-    for (; at > 0 && heap[(at - 1) / 2] > key; at = (at - 1) / 2) heap[at] = heap[(at - 1) / 2];
-    heap[at] = key;
-}
-
-static void heap_replace_root(uint64_t *heap, int32_t size, uint64_t key) {
-    int32_t at = 0;
-    for (int32_t child = 1; child < size; at = child, child = 2 * at + 1) {
-        child += child + 1 < size && heap[child + 1] < heap[child];
-        if (heap[child] >= key) break;
-        heap[at] = heap[child];
-    }
-    heap[at] = key;
-}
 
 static bool is_peak(const edgekit_head *head, const float *logits, int32_t index) {
     int32_t column = index % head->columns, row = index / head->columns % head->rows;
@@ -65,12 +32,8 @@ edgekit_status edgekit_select(const edgekit_head *head, const float *logits, uin
                 heap_push(keys, size++, key);
         }
     }
-    for (int32_t last = size - 1; last >= 0; last--) {
-        uint64_t worst = keys[0];
-        heap_replace_root(keys, last, keys[last]);
-        keys[last] = worst;
-        cells[last] = index_in(worst) % plane;
-    }
+    heap_sort(keys, size);
+    for (int32_t i = 0; i < size; i++) cells[i] = index_in(keys[i]) % plane;
     *count = size;
     return EDGEKIT_OK;
 }
@@ -123,7 +86,7 @@ static edgekit_box decode_box(const edgekit_head *head, uint64_t key, const floa
     }
     return (edgekit_box){
         .label = head->first_class + index / plane,
-        .score = 1 / (1 + expf(-logit_in(key))),
+        .score = 1 / (1 + expf(-value_in(key))),
         .center = {((float)(cell % head->columns) + r[OFFSET_X]) * head->cell_m + head->min_m[0],
                    ((float)(cell / head->columns) + r[OFFSET_Y]) * head->cell_m + head->min_m[1], r[CENTER_Z]},
         .size = {expf(r[LOG_SIZE]), expf(r[LOG_SIZE + 1]), expf(r[LOG_SIZE + 2])},

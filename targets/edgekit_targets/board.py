@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from edgekit_runtime.errors import EdgekitError, unknown_name
-from edgekit_runtime.sensors import read_toml
+from edgekit_runtime.profiles import read_toml
 from edgekit_runtime.zig import host_cpu_features
 
 PROFILES = Path(__file__).parent / "boards"

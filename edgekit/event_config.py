@@ -1,0 +1,69 @@
+"""The [events] table of a pipeline file. The defaults are those that the `events` preset was trained with."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from edgekit_runtime import EdgekitError
+from edgekit_targets.board import describe
+
+from .table import Table, merged
+
+# The published evaluation, which a checkpoint from elsewhere needs to keep its score.
+IMPORTED: dict[str, Any] = {
+    "mode": "window",
+    "min_score": 0.001,
+    "max_iou": 0.65,
+    "vote": False,
+    "clip": False,
+    "front_end": {"rows": 0, "fire": 0.0, "max_rate_hz": 0.0},
+}
+
+
+class FrontEndConfig(Table):
+    """Zero turns a part off."""
+
+    rows: int = Field(87, ge=0, le=4096)
+    fire: float = Field(0.33, ge=0, le=1000)
+    leak_ms: float = Field(50.0, ge=0, le=1e5)
+    max_rate_hz: float = Field(150_000.0, ge=0, le=1e9)
+
+    def settings(self) -> dict[str, Any]:
+        """The fields of an edgekit_front_end."""
+        return {"rows": self.rows, "fire": self.fire, "leak_us": self.leak_ms * 1000, "max_rate_hz": self.max_rate_hz}
+
+
+class EventsConfig(Table):
+    weights: Path | None = None
+    size: Literal["S", "B", "M", "L"] = "S"
+    classes: list[Annotated[str, Field(min_length=1)]] = Field(["car", "pedestrian"], min_length=1, max_length=1024)
+    mode: Literal["stream", "window"] = "stream"
+    window_ms: float = Field(100.0, gt=0, le=10_000)
+    max_window_events: int = Field(3_000_000, ge=1, le=2**26)
+    expire_ms: float = Field(100.0, ge=0, le=1e9)
+    min_score: float = Field(0.2, gt=0, lt=1)
+    max_iou: float = Field(0.5, ge=0, le=1)
+    max_boxes: int = Field(100, ge=1, le=10_000)
+    vote: bool = True
+    clip: bool = True
+    front_end: FrontEndConfig = FrontEndConfig()
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        if len(set(self.classes)) < len(self.classes):
+            raise ValueError("a class is listed twice")
+        return self
+
+    def over(self, stored: Mapping[str, Any]) -> "EventsConfig":
+        """The settings that a weight file holds, but for those that the user has set."""
+        try:
+            return EventsConfig.model_validate(merged(stored, self.model_dump(exclude_unset=True)))
+        except ValidationError as error:
+            raise EdgekitError(f"the settings in the event weights: {describe(error)}") from None
+
+    def decoder_settings(self) -> dict[str, Any]:
+        """The fields of an edgekit_event_head."""
+        names = "max_boxes", "min_score", "max_iou", "vote", "clip"
+        return {"classes": len(self.classes)} | {name: getattr(self, name) for name in names}
