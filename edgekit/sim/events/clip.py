@@ -19,7 +19,7 @@ class EventClip:
     label_times_us: np.ndarray  # (T,) int64, every STEP_US
     boxes: np.ndarray  # (T, objects, 4) float32 xywh, cut to the image; NaN where an object is absent
     classes: np.ndarray  # (objects,) indices into CLASSES
-    ignored: np.ndarray  # (T, objects) bool: present, but mostly hidden, mostly outside, or giving no events
+    ignored: np.ndarray  # (T, objects) bool: present, but mostly hidden, mostly outside, or giving hardly any events
 
 
 def join_clips(pieces: Sequence[EventClip]) -> EventClip:

@@ -1,0 +1,137 @@
+"""A random scene, filmed step by step."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from .backdrop import paint_backdrop, show_backdrop
+from .cars import Car
+from .clip import CAR, PEDESTRIAN, STEP_US, EventClip, join_clips
+from .clutter import Prop
+from .labels import RECENT_STEPS, count_events, count_pixels, label
+from .motion import ENTRY_S, Actor, Body, View, Wobble
+from .people import Person
+from .sensor import Sensor
+from .shapes import NOBODY
+from .textures import log_uniform
+
+DEFAULT_SIZE = (346, 260)
+PIECE_US = 1_000_000
+WARM_UP_STEPS = 3  # filmed before time 0, so that a clip looks cut from a longer recording
+PROP = 2
+
+
+def simulate_clip(
+    seed: int,
+    duration_us: int,
+    size: tuple[int, int] = DEFAULT_SIZE,
+    heights_px: tuple[float, float] | None = None,
+    clutter: float | None = None,
+) -> EventClip:
+    """Films a random scene from time 0, for a duration that is rounded up to whole steps.
+
+    `heights_px` bounds the heights at which people and cars appear; by default they reach from a ninth of the image
+    to more than all of it. `clutter` is from 0, a bare scene, to 1, and random by default.
+    """
+    return join_clips(list(simulate_pieces(seed, duration_us, size, heights_px, clutter)))
+
+
+def simulate_pieces(
+    seed: int,
+    duration_us: int,
+    size: tuple[int, int] = DEFAULT_SIZE,
+    heights_px: tuple[float, float] | None = None,
+    clutter: float | None = None,
+) -> Iterator[EventClip]:
+    """The same as `simulate_clip`, a second at a time."""
+    scene = _Scene(np.random.default_rng(seed), size, heights_px, clutter)
+    for start_us in range(0, duration_us, PIECE_US):
+        yield scene.film(start_us, -(-min(duration_us - start_us, PIECE_US) // STEP_US))
+
+
+class _Scene:
+    def __init__(
+        self,
+        rng: np.random.Generator,
+        size: tuple[int, int],
+        heights_px: tuple[float, float] | None,
+        clutter: float | None,
+    ) -> None:
+        self._rng, self._size, self._heights_px = rng, size, heights_px
+        clutter = rng.random() if clutter is None else clutter
+        self._view = View(rng, size)
+        self._sensor = Sensor(rng.spawn(1)[0], size)
+        self._contrast = log_uniform(rng, 0.6, 1.3)
+        self._painting = paint_backdrop(rng, self._contrast * rng.uniform(0.4, 1.1), 45 * clutter)
+        self._light = Wobble(rng, log_uniform(rng, 0.2, 2.0) * (rng.random() < 0.2), 0.3, 3)
+        cars, people = rng.choice(4, p=(0.42, 0.36, 0.17, 0.05)), rng.choice(6, p=(0.12, 0.3, 0.28, 0.17, 0.09, 0.04))
+        self._classes = np.repeat([CAR, PEDESTRIAN], [cars, people])
+        self._kinds = [*self._classes, *[PROP] * rng.poisson(2 * clutter)]
+        self._actors: list[Actor] = []
+        for kind in self._kinds:
+            self._actors.append(self._cast(kind, 0.0))
+        self._image, self._owners = np.empty(size[::-1], np.float32), np.empty(size[::-1], np.int8)
+        self._earlier_owners = np.empty_like(self._owners)
+        self._event_counts = np.zeros((RECENT_STEPS, len(self._kinds)))
+
+    def film(self, start_us: int, steps: int) -> EventClip:
+        first = 1 if start_us else -WARM_UP_STEPS
+        times_us = start_us + STEP_US * np.arange(first, steps + 1)
+        times_s = times_us / 1e6
+        backdrop, light = self._view.backdrop(times_s), self._light(times_s)
+        order = sorted(enumerate(self._actors), key=lambda pair: pair[1].nearness)
+        cast = [(index, actor.body.figure(times_s - actor.birth_s), actor.places(times_s)) for index, actor in order]
+        bounds = np.empty((len(times_us), len(cast), 4))
+        drawn, seen, recent = np.zeros((3, len(times_us), len(cast)))
+        for step, t_us in enumerate(times_us.tolist()):
+            show_backdrop(self._image, self._painting, backdrop[step])
+            self._owners, self._earlier_owners = self._earlier_owners, self._owners
+            self._owners.fill(NOBODY)
+            for index, figure, places in cast:
+                bounds[step, index] = figure.paint(self._image, self._owners, index, step, places[step])
+                drawn[step, index] = count_pixels(self._owners, index, bounds[step, index])
+            for index in range(len(self._classes)):
+                seen[step, index] = count_pixels(self._owners, index, bounds[step, index])
+            if t_us == -WARM_UP_STEPS * STEP_US:
+                self._sensor.start(self._image + light[step])
+            else:
+                counts = self._event_counts[t_us // STEP_US % RECENT_STEPS]
+                counts.fill(0)
+                count_events(
+                    self._sensor.see(self._image, light[step], t_us), self._owners, self._earlier_owners, counts
+                )
+                recent[step] = self._event_counts.sum(0)
+        end_us = int(times_us[-1])
+        events = self._sensor.read(start_us, end_us)
+        self._replace_the_gone(bounds[-1], end_us / 1e6)
+        labelled = np.s_[-steps:, : len(self._classes)]
+        boxes, ignored = label(
+            bounds[labelled], seen[labelled] / np.maximum(drawn[labelled], 1), recent[labelled], self._size
+        )
+        return EventClip(events, self._size, times_us[-steps:], boxes, self._classes, ignored)
+
+    def _replace_the_gone(self, bounds: np.ndarray, now_s: float) -> None:
+        for index, (left, _, right, _) in enumerate(bounds):
+            if (right < 0 or left > self._size[0]) and now_s - self._actors[index].birth_s > ENTRY_S:
+                self._actors[index] = self._cast(self._kinds[index], now_s)
+
+    def _cast(self, kind: int, birth_s: float) -> Actor:
+        rng, rows = self._rng, self._size[1]
+        low, high = self._heights_px or (0.11 * rows, 0.8 * rows)
+        body: Body
+        if kind == CAR:
+            body, height_px, height_m = Car(rng, self._contrast), low * (high / low) ** rng.beta(1, 1.6), 1.5
+        elif kind == PEDESTRIAN:
+            close = self._heights_px is None and rng.random() < 0.2
+            height_px = log_uniform(rng, 0.75 * rows, 1.5 * rows) if close else rng.uniform(low, high)
+            body, height_m = Person(rng, self._contrast), 1.7
+        else:
+            body, height_px, height_m = (
+                Prop(rng, self._contrast),
+                rows * rng.uniform(0.15, 0.7),
+                log_uniform(rng, 2, 12),
+            )
+        # The roomier of two spots, or crowds would hide most of their members.
+        spots = self._size[0] * rng.uniform(0.02, 0.98, 2)
+        x = max(spots, key=lambda spot: min((abs(spot - actor.x) for actor in self._actors), default=0))
+        return Actor(rng, self._view, body, x, height_px, height_m, birth_s)
