@@ -1,5 +1,8 @@
-"""Reads scans, poses, times and labels. Light: it needs NumPy, and plyfile only for PLY."""
+"""Reads scans, events, poses, times and labels. Light: it needs NumPy, and other libraries only for their formats."""
 
+from .event_datasets import EventDataset, EventSample, LabelledRecording, is_event_dataset, open_event_dataset
+from .event_labels import EventLabels, event_box_from_dict, event_box_to_dict, read_event_labels
+from .events import EventRecording, is_event_file, open_events, parse_event_size, write_events
 from .frame_labels import CLASSES, FrameLabels
 from .json_labels import box_from_dict, box_to_dict
 from .labels import read_labels
@@ -7,11 +10,25 @@ from .recording import Recording, Scan, open_recording
 
 __all__ = [
     "CLASSES",
+    "EventDataset",
+    "EventLabels",
+    "EventRecording",
+    "EventSample",
     "FrameLabels",
+    "LabelledRecording",
     "Recording",
     "Scan",
     "box_from_dict",
     "box_to_dict",
+    "event_box_from_dict",
+    "event_box_to_dict",
+    "is_event_dataset",
+    "is_event_file",
+    "open_event_dataset",
+    "open_events",
     "open_recording",
+    "parse_event_size",
+    "read_event_labels",
     "read_labels",
+    "write_events",
 ]

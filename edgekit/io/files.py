@@ -25,6 +25,10 @@ def list_files(folder: Path, suffix: str = "") -> list[Path]:
     return sorted((path for path in files if path.name.lower().endswith(suffix)), key=_natural_order)
 
 
+def list_folders(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith((".", "__")))
+
+
 def _natural_order(path: Path) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", path.name.lower()))]
 
@@ -33,13 +37,13 @@ def first_existing(paths: Iterable[Path]) -> Path | None:
     return next((path for path in paths if path.exists()), None)
 
 
-def check_file(path: Path) -> int:
+def check_file(path: Path, max_bytes: int = MAX_FILE_BYTES) -> int:
     """The size in bytes of a file that is there, is not too large, and is not a stand-in for the real one."""
     if not path.exists():
         raise EdgekitError(f"{path}: no such file or folder")
     size = path.stat().st_size
-    if size > MAX_FILE_BYTES:
-        raise EdgekitError(f"{path}: {size:,} bytes is over the limit of {MAX_FILE_BYTES >> 20} MiB a file")
+    if size > max_bytes:
+        raise EdgekitError(f"{path}: {size:,} bytes is over the limit of {max_bytes >> 20:,} MiB a file")
     if 0 < size < 1024 and path.read_bytes().startswith(_LFS_POINTER):
         raise EdgekitError(f"{path}: is a Git LFS pointer, not the data; run 'git lfs pull'")
     return size
@@ -74,8 +78,12 @@ def read_json(path: Path) -> Any:
 def read_lines(path: Path) -> Iterator[tuple[str, str]]:
     """(place for messages, text) of each line that is neither empty nor a comment."""
     for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if line.strip(' \t\xa0,;"\x1a') and not _COMMENT.match(line.lstrip()):
+        if has_content(line):
             yield f"{path}, line {number}", line.strip().lstrip("\ufeff")
+
+
+def has_content(line: str) -> bool:
+    return bool(line.strip(' \t\xa0,;"\x1a')) and not _COMMENT.match(line.lstrip())
 
 
 def read_rows(path: Path) -> Iterator[tuple[str, list[str]]]:
@@ -83,8 +91,8 @@ def read_rows(path: Path) -> Iterator[tuple[str, list[str]]]:
     titles, in_body = 0, False
     for place, line in read_lines(path):
         with blame(place):
-            fields = _split(_COMMENT.split(line)[0])
-        in_body = in_body or not _is_title(fields)
+            fields = split_fields(line)
+        in_body = in_body or not is_title(fields)
         if in_body:
             yield place, fields
         else:
@@ -93,7 +101,8 @@ def read_rows(path: Path) -> Iterator[tuple[str, list[str]]]:
         raise EdgekitError(f"{path}: has no rows of numbers")
 
 
-def _split(line: str) -> list[str]:
+def split_fields(line: str) -> list[str]:
+    line = _COMMENT.split(line)[0]
     words = line.split()
     # Commas inside words that spaces separate are decimal commas.
     commas_separate = "," in line and (len(words) == 1 or any("," in (word[0], word[-1]) for word in words))
@@ -102,7 +111,7 @@ def _split(line: str) -> list[str]:
     return [word.strip().strip("\"'") for word in words]
 
 
-def _is_title(fields: list[str]) -> bool:
+def is_title(fields: list[str]) -> bool:
     words = re.split(r"[\s,]+", " ".join(fields).strip())
     numeric = sum(bool(_NUMBER.fullmatch(word)) for word in words)
     column_numbers = len(fields) > 4 and fields == [str(i) for i in range(len(fields))]  # as pandas writes them

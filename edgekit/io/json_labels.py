@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,7 @@ def box_to_dict(box: Box) -> dict[str, Any]:
 
 def box_from_dict(record: Any) -> Box:
     """The reverse of box_to_dict. Score and velocity may be left out."""
-    center, size = (numbers(_object(record, "a box")[key], 3, key) for key in ("center", "size"))
+    center, size = (numbers(json_object(record, "a box")[key], 3, key) for key in ("center", "size"))
     box = label_box(record["label"], center, size, number(record["yaw"]))
     if record.get("score") is not None:
         box = dataclasses.replace(box, score=number(record["score"]))
@@ -49,20 +49,28 @@ def box_from_dict(record: Any) -> Box:
     return dataclasses.replace(box, velocity=(vx, vy))
 
 
-def _object(value: Any, name: str) -> dict[str, Any]:
+def json_object(value: Any, name: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ValueError(f"{name} must be a JSON object, not {value!r:.40}")
     return value
 
 
-def read_json_lines(path: Path, timeline: Timeline) -> list[RawLabels | None]:
-    frames: dict[int, RawLabels] = {}
+def read_records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """(place for messages, object) of each line."""
     for place, line in read_lines(path):
         with blame(f"{place}: not one JSON object"):
             record = json.loads(line)
         with blame(place):
-            if str(_object(record, "a line").get("kind")).lower() == "events":
-                continue
+            record = json_object(record, "a line")
+        yield place, record
+
+
+def read_json_lines(path: Path, timeline: Timeline) -> list[RawLabels | None]:
+    frames: dict[int, RawLabels] = {}
+    for place, record in read_records(path):
+        if str(record.get("kind")).lower() == "events":
+            continue
+        with blame(place):
             frame = whole_number(record["frame"])
             if frame in frames:
                 raise ValueError(f"frame {frame} appears twice")
@@ -86,7 +94,7 @@ def _read_sweep(path: Path) -> RawLabels:
     labels = RawLabels()
     with blame(path):
         for record in read_json(path):
-            center = [number(_object(record, "a label")["center"][axis]) for axis in "xyz"]
+            center = [number(json_object(record, "a label")["center"][axis]) for axis in "xyz"]
             size = [number(record[key]) for key in ("length", "width", "height")]
             rotation = rotation_from_quaternion(np.array([number(record["rotation"][axis]) for axis in "wxyz"]))
             if min(size) > 0:  # the data set has a few flat boxes, which hold nothing

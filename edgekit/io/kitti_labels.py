@@ -3,18 +3,17 @@
 import math
 from collections import defaultdict
 from pathlib import Path
-from xml.etree.ElementTree import Element, ParseError
 
 import numpy as np
-from defusedxml import ElementTree
 
 from edgekit_runtime import EdgekitError
 
 from .calibration import Camera, raw_camera, read_camera
-from .files import blame, check_file, first_existing, number, read_rows, whole_number
+from .files import blame, first_existing, number, read_rows, whole_number
 from .frame_labels import RawLabels, label_box, select_frames
 from .scans import scan_name
 from .timeline import Timeline
+from .xml_files import child_text, read_xml
 
 _OBJECT_FIELDS = 15  # a score may follow
 _TRACKING_FIELDS = 17  # frame and track come first
@@ -87,28 +86,17 @@ def _add_row(labels: RawLabels, camera: Camera, fields: list[str], track: int | 
 
 
 def read_tracklets(path: Path, timeline: Timeline) -> list[RawLabels | None]:
-    check_file(path)
-    try:
-        root = ElementTree.parse(path).getroot()
-    except (ParseError, ValueError, LookupError) as error:
-        raise EdgekitError(f"{path}: not valid XML: {error}") from None
+    root = read_xml(path)
     camera = raw_camera(path)
     frames: dict[int, RawLabels] = defaultdict(lambda: RawLabels(camera=camera))
     for track, item in enumerate(root.iterfind(".//item[poses]")):
         with blame(f"{path}, tracklet {track}"):
-            size = [number(_text(item, tag)) for tag in "lwh"]
-            for frame, pose in enumerate(item.iterfind("poses/item"), whole_number(_text(item, "first_frame"))):
-                x, y, bottom, yaw = (number(_text(pose, tag)) for tag in ("tx", "ty", "tz", "rz"))
-                box = label_box(_text(item, "objectType"), (x, y, bottom + size[2] / 2), size, yaw)
+            size = [number(child_text(item, tag)) for tag in "lwh"]
+            for frame, pose in enumerate(item.iterfind("poses/item"), whole_number(child_text(item, "first_frame"))):
+                x, y, bottom, yaw = (number(child_text(pose, tag)) for tag in ("tx", "ty", "tz", "rz"))
+                box = label_box(child_text(item, "objectType"), (x, y, bottom + size[2] / 2), size, yaw)
                 frames[frame].objects.append((box, track))
     return _for_scans(path, frames, camera, timeline)
-
-
-def _text(element: Element, tag: str) -> str:
-    text = element.findtext(tag)
-    if text is None:
-        raise KeyError(tag)
-    return text
 
 
 def _for_scans(path: Path, frames: dict[int, RawLabels], camera: Camera, timeline: Timeline) -> list[RawLabels | None]:

@@ -2,6 +2,7 @@
 
 from .boxes import Box, EventBox
 from .cameras import Camera, load_camera
+from .decoder import EventDecoder
 from .errors import EdgekitError
 from .eventifier import Eventifier, PointEvents
 from .events import EVENT_DTYPE
@@ -14,6 +15,7 @@ __all__ = [
     "Camera",
     "EdgekitError",
     "EventBox",
+    "EventDecoder",
     "Eventifier",
     "Frame",
     "Pipeline",

@@ -27,12 +27,17 @@ def as_events(events: ArrayLike) -> Events:
     if array.shape == (0,) and not array.dtype.names:
         return np.empty(0, EVENT_DTYPE)
     t, x, y, p = _columns(array)
-    result = np.empty(len(t), EVENT_DTYPE)
     if t.dtype.kind == "f" and not (np.abs(t) < 2.0**63).all():
         raise EdgekitError("the events' times must be finite microseconds")
     if t.dtype.kind == "f" and (t != np.rint(t)).any():
         raise EdgekitError("the events' times must be whole microseconds; these look like seconds or milliseconds")
-    result["t"], result["p"] = t, p > 0
+    return pack_events(t, x, y, p)
+
+
+def pack_events(t_us: NDArray[Any], x: NDArray[Any], y: NDArray[Any], p: NDArray[Any]) -> Events:
+    """From columns, of which the times have been checked. Polarity becomes 0 or 1."""
+    result = np.empty(len(t_us), EVENT_DTYPE)
+    result["t"], result["p"] = t_us, p > 0
     for name, values in (("x", x), ("y", y)):
         fits = np.can_cast(values.dtype, np.uint16)
         result[name] = values if fits else np.where((values >= 0) & (values < OUTSIDE), values, np.uint16(OUTSIDE))

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import math
 import mmap
+import os
 from pathlib import Path
 from typing import Any, Sequence
 
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .boxes import Box
+from .bundle import REBUILD, checked_library
 from .errors import EdgekitError
 from .sensors import Sensor
 
@@ -36,6 +38,16 @@ def host_library(cpu: str = "native") -> Any:
     from .zig import host_core
 
     return ffi.dlopen(str(host_core(cpu)))
+
+
+def bundle_library(bundle: str | os.PathLike[str], manifest: dict[str, Any]) -> Any:
+    """A bundle's library, if it is whole and this processor can run it."""
+    library = ffi.dlopen(str(checked_library(bundle, manifest)))
+    missing = library.edgekit_missing_cpu_feature(library.edgekit_get_bundle())
+    if missing:
+        board, feature = manifest["board"]["name"], ffi.string(missing).decode()
+        raise EdgekitError(f"{bundle}: it is for {board}, and this processor lacks {feature}; {REBUILD}")
+    return library
 
 
 def check(library: Any, status: int) -> None:

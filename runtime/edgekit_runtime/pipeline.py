@@ -13,9 +13,20 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .boxes import Box
-from .bundle import REBUILD, checked_library, read_manifest
+from .bundle import read_manifest
 from .errors import EdgekitError, unknown_name
-from .native import ScanView, check, constants, ffi, new_arena, new_struct, pointer, read_boxes, sensor_struct
+from .native import (
+    ScanView,
+    bundle_library,
+    check,
+    constants,
+    ffi,
+    new_arena,
+    new_struct,
+    pointer,
+    read_boxes,
+    sensor_struct,
+)
 from .sensors import Sensor, load_sensor
 
 STATUSES = ("on_time", "degraded", "late", "dropped", "empty_input", "error")
@@ -71,12 +82,8 @@ class Pipeline:
         if not 1 <= threads <= MAX_THREADS:
             raise EdgekitError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
         self.manifest = read_manifest(bundle)
-        self.library = c = ffi.dlopen(str(checked_library(bundle, self.manifest)))
+        self.library = c = bundle_library(bundle, self.manifest)
         descriptor = c.edgekit_get_bundle()
-        missing = c.edgekit_missing_cpu_feature(descriptor)
-        if missing:
-            board, feature = self.manifest["board"]["name"], ffi.string(missing).decode()
-            raise EdgekitError(f"{bundle}: it is for {board}, and this processor lacks {feature}; {REBUILD}")
         names = (c.edgekit_name(descriptor, c.EDGEKIT_KERNEL_NAMES, i) for i in itertools.count())
         self.kernels = [ffi.string(name).decode() for name in itertools.takewhile(bool, names)]
 

@@ -88,6 +88,32 @@ typedef struct {
     float max_rate_hz;      /* thins evenly; the lower of this and the model's own limit holds */
 } edgekit_camera;
 
+/* ---- EVT2 and EVT3: the little-endian byte streams of Prophesee and Sony sensors ---- */
+
+typedef enum { EDGEKIT_EVT2 = 2, EDGEKIT_EVT3 = 3 } edgekit_evt_format;
+
+/* The caller owns it and may copy it. Only edgekit_evt_init and edgekit_evt_decode write to it. */
+typedef struct {
+    uint32_t struct_size;
+    edgekit_evt_format format;
+    int64_t skipped;       /* events before the stream's first time, row or vector base */
+    int64_t steps_held;    /* EVT3 low times that stepped back; the clock stands still until they catch up */
+    int32_t partial_bytes; /* of a word that the next chunk completes; at the end of a stream, it was cut */
+    /* The rest is private. */
+    uint8_t partial[4];
+    int64_t high_us;
+    uint32_t low_us, seen, y, vector_x, vector_p, pending, pending_width;
+} edgekit_evt_decoder;
+
+/* Starts a stream. Set struct_size first. */
+edgekit_status edgekit_evt_init(edgekit_evt_decoder *decoder, edgekit_evt_format format);
+/* Takes a chunk of any length and alignment, without a file's header. Times are the sensor's own, carried over its
+ * rollovers; p is 0 or 1; triggers and unknown words are passed over. All of `events` may be overwritten.
+ *
+ * While *count equals the capacity, call again with the bytes after *bytes_used, even if there are none. */
+edgekit_status edgekit_evt_decode(edgekit_evt_decoder *decoder, const void *data, size_t bytes, size_t *bytes_used,
+                                  edgekit_event *events, size_t capacity, size_t *count);
+
 /* ---- Eventifier: keeps the points that the previous scan does not predict ---- */
 
 typedef enum { EDGEKIT_MODEL_POINT = 0, EDGEKIT_MODEL_LINE = 1, EDGEKIT_MODEL_PLANE = 2 } edgekit_surface_model;
