@@ -85,7 +85,7 @@ class Actor:
         width, height = view.size
         # Feet stand on the ground, more or less, and enough of the body stays in view.
         foot_y = view.horizon_y + self.nearness * view.eye_m + height * rng.normal(0, 0.05)
-        foot_y = np.clip(foot_y, min(0.85 * height_px, height), height + height_px * rng.uniform(0, 0.45))
+        foot_y = np.clip(foot_y, min(height_px * rng.uniform(0.93, 1.25), height_px + 0.1 * height), height + height_px * rng.uniform(0, 0.5))
         self._start = complex(x, foot_y) - view.shift(np.array([birth_s]))[0]
         followed = rng.uniform(0, 0.3) if rng.random() < 0.25 else 1.0
         self._speed = followed * (body.speed * math.cos(body.heading) * height_px + view.sideways_m_s * self.nearness)

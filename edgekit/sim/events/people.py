@@ -107,10 +107,15 @@ class Person:
 
     def _draw_trunk(self, sketch: Sketch, hips: np.ndarray, chest: np.ndarray, sideways: np.ndarray) -> None:
         radius = 0.06 * self._girth
+        if self._coat:
+            top, hem = hips - 0.08j, hips + 1j * self._coat
+            half = radius + 0.035 * np.abs(sideways.real)
+            flared = half + 0.15 * self._coat
+            sketch.quad((top - half, top + half, hem + flared, hem - flared), self._top)
         for side in (-1, 1):
-            hem = hips + side * (0.035 + 0.1 * self._coat) * sideways + 1j * (self._coat - 0.03)
+            waist = hips + side * 0.035 * sideways - 0.04j
             shoulder = chest + side * (self._shoulders - 0.045) * sideways + 0.015j
-            sketch.limb(shoulder, hem, (radius, radius * (0.95 + self._coat)), self._top)
+            sketch.limb(shoulder, waist, (radius, 0.92 * radius), self._top)
 
     def _draw_head(self, sketch: Sketch, chest: np.ndarray, up: np.ndarray, forward: np.ndarray, facing: bool) -> None:
         crown = chest + (0.21 - self._head) * up + 0.01 * forward

@@ -63,7 +63,7 @@ class _Scene:
         self._sensor = Sensor(rng.spawn(1)[0], size)
         self._contrast = log_uniform(rng, 0.6, 1.3)
         self._painting = paint_backdrop(rng, self._contrast * rng.uniform(0.4, 1.1), 45 * clutter)
-        self._light = Wobble(rng, log_uniform(rng, 0.2, 2.0) * (rng.random() < 0.2), 0.3, 3)
+        self._light = Wobble(rng, log_uniform(rng, 0.15, 1.2) * (rng.random() < 0.2), 0.3, 3)
         cars, people = rng.choice(4, p=(0.42, 0.36, 0.17, 0.05)), rng.choice(6, p=(0.12, 0.3, 0.28, 0.17, 0.09, 0.04))
         self._classes = np.repeat([CAR, PEDESTRIAN], [cars, people])
         self._kinds = [*self._classes, *[PROP] * rng.poisson(2 * clutter)]

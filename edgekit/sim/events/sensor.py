@@ -32,7 +32,7 @@ class Sensor:
         self._hot = self._random_pixels(rng.integers(25) if rng.random() < 0.6 else 0, 0.7)
         self._hot_hz = np.exp(rng.uniform(np.log(20), np.log(800), len(self._hot)))
         self._level = np.zeros(shape, np.float32)
-        # The change since each pixel's last event. A camera that has been running has it anywhere between the thresholds.
+        # The change since each pixel's last event. In a running camera it is anywhere between the thresholds.
         self._change = (rng.random(shape, np.float32) * (self._on + self._off) - self._off) * np.float32(0.85)
         self._ready_us = np.full(shape, -1e9)
         self._packed = np.empty(size[0] * size[1] * MAX_EVENTS_PER_STEP, np.int64)
