@@ -10,34 +10,36 @@ from edgekit_runtime import EdgekitError
 
 def compile(
     source: Annotated[
-        str, typer.Argument(metavar="SOURCE", help="A preset such as lidar, a pipeline TOML or an ONNX file.")
+        str, typer.Argument(metavar="SOURCE", help="A preset such as lidar or events, a pipeline TOML or an ONNX file.")
     ],
     output: Annotated[Path, typer.Option("-o", "--output", metavar="BUNDLE", help="The folder to write.")],
     board: Annotated[
         str, typer.Option(metavar="NAME", help="host, a name from `edgekit boards`, or a TOML file.")
     ] = "host",
     weights: Annotated[
-        list[str] | None, typer.Option(metavar="STAGE=FILE", help="Other weights, as detector=FILE.")
+        list[str] | None, typer.Option(metavar="STAGE=FILE", help="Other weights, as detector=FILE or events=FILE.")
     ] = None,
     settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Changes a setting.")] = None,
-    precision: Annotated[str, typer.Option(metavar="fp32", help="The arithmetic's type.")] = "fp32",
+    precision: Annotated[
+        str, typer.Option(metavar="TYPE", help="fp32, or fp16 for an event detector's weights.")
+    ] = "fp32",
 ) -> None:
     """Compile a model into a bundle for one board."""
     from edgekit.compile import compile_bundle
 
-    if precision != "fp32":
-        raise EdgekitError(f"--precision {precision} is not supported; this version computes in fp32")
     files = {}
     for entry in weights or ():
         stage, equals, file = entry.partition("=")
         if not equals:
             raise EdgekitError(f"--weights needs STAGE=FILE, such as detector={entry}")
         files[stage] = Path(file).expanduser()
-    manifest = compile_bundle(source, output, board, files, settings or ())
+    manifest = compile_bundle(source, output, board, files, settings or (), precision)
     memory = {name: f"{size / 1e6:.1f} MB" for name, size in manifest["memory"].items()}
+    buffers = "" if manifest["kind"] == "events" else f", {memory['buffer_bytes']} of buffers at capacity"
     print(
-        f"{output}: {manifest['source']} for {manifest['board']['name']}, "
-        f"{memory['weight_bytes']} of weights, {memory['buffer_bytes']} of buffers at capacity"
+        f"{output}: {manifest['source']} for {manifest['board']['name']}, {memory['weight_bytes']} of weights{buffers}"
     )
+    if events := manifest.get("events"):
+        print(f"events: size {events['size']}, {len(events['classes'])} classes, {events['mode']} mode")
     for count, rows in {port["count"]: port["shape"][0] for port in manifest["inputs"] if port["count"]}.items():
         print(f"'{count}' may be up to {rows:,}; change that with --set capacity.{count}=N")

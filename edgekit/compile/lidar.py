@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 import onnx
 
-from edgekit_export.bundle import write_program
 from edgekit_export.driver import Lane
 from edgekit_export.graph import Graph
 from edgekit_export.onnx_import import add_onnx
 from edgekit_export.reference import Array
 from edgekit_export.torch_export import export_onnx
 from edgekit_runtime import EdgekitError, load_sensor
+from edgekit_runtime.bundle import SELF_TEST
 from edgekit_runtime.stages import Window, pillars
-from edgekit_targets.board import Board
 from edgekit_targets.operators import CoreCall, Out, Struct
 from edgekit_targets.tensor import Count, Tensor
 
@@ -27,7 +26,8 @@ ONNX_FILES = {"trunk": "trunk.onnx", "regression": "regression.onnx"}
 EXAMPLE_POINTS = 4000
 
 
-def write_lidar_bundle(folder: Path, config: PipelineConfig, board: Board, weights: Path | None) -> dict[str, Any]:
+def frame_lane(folder: Path, config: PipelineConfig, weights: Path | None) -> tuple[Graph, Lane, dict[str, Any]]:
+    """Writes the ONNX files and the self-test. Returns the steps, and what the manifest says of them."""
     detector, weights = config.detector, weights or config.detector.weights
     if weights is None:
         raise EdgekitError("this pipeline has no weights: train it, then pass --weights detector=FILE")
@@ -37,14 +37,16 @@ def write_lidar_bundle(folder: Path, config: PipelineConfig, board: Board, weigh
 
     window = config.window_settings()
     lane = Lane(config.budget.frame_ms, window, detector.classes, detector.max_boxes * len(detector.groups))
-    return {
-        "kind": "lidar",
-        "onnx": ONNX_FILES,
-        "self_test": True,
-        **write_program(folder, _graph(config, trunk, regression), lane, board),
-        "pipeline": config.model_dump(mode="json", exclude={"lidar": {"weights"}, "events": True}),
-        "stages": {"window": window, "grid": detector.grid_settings(), "heads": detector.head_settings()},
-    }
+    return (
+        _graph(config, trunk, regression),
+        lane,
+        {
+            "kind": "lidar",
+            "onnx": ONNX_FILES,
+            "pipeline": config.model_dump(mode="json", exclude={"lidar": {"weights"}, "events": True}),
+            "stages": {"window": window, "grid": detector.grid_settings(), "heads": detector.head_settings()},
+        },
+    )
 
 
 def _names(prefix: str, config: PipelineConfig) -> list[str]:
@@ -78,7 +80,7 @@ def _export(folder: Path, config: PipelineConfig, model: CenterPoint) -> tuple[o
 
     onnx.save(trunk, folder / ONNX_FILES["trunk"])
     onnx.save(regression, folder / ONNX_FILES["regression"])
-    write_self_test(folder, {"points": scan}, dict(zip(heatmap_names, heatmaps, strict=True)))
+    write_self_test(folder / SELF_TEST, {"points": scan}, dict(zip(heatmap_names, heatmaps, strict=True)))
     return trunk, regression
 
 

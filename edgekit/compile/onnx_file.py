@@ -14,6 +14,7 @@ from edgekit_export.driver import Lane
 from edgekit_export.graph import Graph
 from edgekit_export.onnx_import import add_onnx, graph_inputs, load_onnx
 from edgekit_export.reference import Array, run_reference
+from edgekit_runtime.bundle import SELF_TEST
 from edgekit_runtime.errors import EdgekitError, unknown_name
 from edgekit_targets.board import Board
 from edgekit_targets.tensor import Count, Tensor
@@ -53,7 +54,7 @@ def write_onnx_bundle(folder: Path, path: Path, board: Board, changes: Sequence[
         expected = {name: value for name, value in run_reference(model, examples).items() if np.isfinite(value).all()}
     except Exception:  # ONNX Runtime's errors share no type; not every model accepts made-up inputs
         expected = {}
-    write_self_test(folder, examples, expected)
+    write_self_test(folder / SELF_TEST, examples, expected)
     return {"kind": "onnx", "onnx": {"model": MODEL_FILE}, "self_test": bool(expected), **fields}
 
 

@@ -7,35 +7,44 @@ import numpy as np
 
 from edgekit_export.reference import Array, relative_error
 from edgekit_runtime import EdgekitError, load
-from edgekit_runtime.bundle import SELF_TEST
+from edgekit_runtime.bundle import EVENT_SELF_TEST, SELF_TEST
 
-TOLERANCE = 1e-3
+TOLERANCES = {"fp32": 1e-3, "fp16": 3e-2}
 # Rounding can tip a comparison or an ArgMax, so a few elements may be far off.
 MAX_SHARE_OFF = 0.01
 
 
-def write_self_test(folder: Path, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+def write_self_test(path: Path, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
     arrays = {f"input/{name}": a for name, a in inputs.items()} | {f"output/{name}": a for name, a in outputs.items()}
-    np.savez(folder / SELF_TEST, allow_pickle=False, **arrays)
+    np.savez(path, allow_pickle=False, **arrays)
 
 
 def run_self_test(bundle: Path) -> None:
-    with np.load(bundle / SELF_TEST) as file, load(bundle) as pipeline:
+    for path in (bundle / SELF_TEST, bundle / EVENT_SELF_TEST):
+        if path.exists():
+            _replay(bundle, path)
+
+
+def _replay(bundle: Path, path: Path) -> None:
+    with np.load(path) as file:
         inputs, expected = (
             {key.removeprefix(prefix): file[key] for key in file if key.startswith(prefix)}
             for prefix in ("input/", "output/")
         )
+    of_events = path.name == EVENT_SELF_TEST
+    with load(bundle, event_size=inputs["size"].tolist() if of_events else None) as pipeline:
         if not expected:
             return
-        if pipeline.manifest["kind"] == "onnx":
-            actual = pipeline.run(inputs)
-        else:
+        if of_events:
+            pipeline.push_events(inputs["events"])
+        elif pipeline.manifest["kind"] == "lidar":
             pipeline.push_scan(inputs["points"])
-            actual = pipeline.outputs()
+        actual = pipeline.run(inputs) if pipeline.manifest["kind"] == "onnx" else pipeline.outputs()
     for name, wanted in expected.items():
         error = relative_error(actual[name], wanted)
-        if np.count_nonzero(error > TOLERANCE) > MAX_SHARE_OFF * error.size:
+        if np.count_nonzero(error > TOLERANCES[pipeline.manifest["precision"]]) > MAX_SHARE_OFF * error.size:
             raise EdgekitError(
-                f"the compiled '{name}' differs from ONNX Runtime's by {error.max():.2g} of its scale, "
-                "so no bundle was written; the model uses an operator in a way that edgekit gets wrong"
+                f"the compiled '{name}' differs from {'PyTorch' if of_events else 'ONNX Runtime'}'s by "
+                f"{error.max():.2g} of its scale, so no bundle was written; "
+                "the model uses an operator in a way that edgekit gets wrong"
             )

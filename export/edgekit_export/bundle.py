@@ -19,7 +19,7 @@ from edgekit_targets.cpu.lower import lower
 from edgekit_targets.kernel import Call
 from edgekit_targets.tensor import Tensor, count_of
 
-from .driver import TEMPLATES, Driver, Lane, render
+from .driver import TEMPLATES, Driver, Lane, calls_in, render
 from .fusion import fuse
 from .graph import Graph
 from .layout import assign_layouts
@@ -53,7 +53,8 @@ def write_program(folder: Path, graph: Graph, lane: Lane, board: Board) -> dict[
     """Writes the libraries, the runner and the headers, and returns what the manifest says of them."""
     calls = schedule(graph, board)
     ports = list(graph.inputs.values()), list(graph.outputs.values())
-    plan = plan_memory(calls, *([tensor.layout.storage for tensor in tensors] for tensors in ports))
+    storages = ([tensor.layout.storage for tensor in tensors] for tensors in ports)
+    plan = plan_memory([*calls, *calls_in(lane.events)], *storages)
     driver = Driver(plan, bindable_ports(calls, *ports))
     with tempfile.TemporaryDirectory() as temporary:
         build = Path(temporary)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 import tvm_ffi
 from tvm import tirx
 
@@ -28,12 +29,21 @@ C_CHOICES = {tirx.Min: "MIN", tirx.Max: "MAX"}
 
 @dataclass(frozen=True)
 class Lane:
-    """What the core needs to know of a frame lane besides its kernels."""
+    """What the core needs to know besides the frame lane's kernels."""
 
     budget_ms: float = 100.0
     window: Mapping[str, Any] | None = None  # an edgekit_window_settings, if the lane takes scans
     classes: Sequence[str] = ()
     max_boxes: int = 0
+    # The event lane's descriptor. A call in it becomes a function of (in, out, rows), and an array its address.
+    events: Mapping[str, Any] | None = None
+
+
+def calls_in(value: Any) -> list[Call]:
+    """The kernels of a descriptor."""
+    if isinstance(value, Mapping | list):
+        return [call for item in (value.values() if isinstance(value, Mapping) else value) for call in calls_in(item)]
+    return [value] if isinstance(value, Call) else []
 
 
 def c_string(text: str) -> str:
@@ -42,11 +52,19 @@ def c_string(text: str) -> str:
     return '"' + "".join(chr(c) if bytes([c]).isalnum() or c in plain else f"\\{c:03o}" for c in text.encode()) + '"'
 
 
-def c_initialiser(value: Any) -> str:
+def c_initialiser(value: Any, functions: Sequence[Call] = ()) -> str:
+    """A call stands for the wrapper of its place in `functions`."""
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f".{key} = {c_initialiser(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f".{key} = {c_initialiser(item, functions)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
-        return "{" + ", ".join(map(c_initialiser, value)) + "}"
+        array_type = "(const char *const[])" if value and isinstance(value[0], str) else ""
+        return array_type + "{" + ", ".join(c_initialiser(item, functions) for item in value) + "}"
+    if isinstance(value, np.ndarray):
+        return f"(const float[]){c_initialiser(value.tolist())}"
+    if isinstance(value, Call):
+        return f"product_{next(index for index, call in enumerate(functions) if call is value)}"
+    if isinstance(value, str):
+        return c_string(value)
     if isinstance(value, float):
         return "NAN" if math.isnan(value) else f"{value!r}f"
     return str(int(value))
@@ -71,11 +89,15 @@ class Driver:
 
     def source(self, graph: Graph, calls: Sequence[Call], lane: Lane, board: Board) -> str:
         kernels = [self._kernel(call) for call in calls]
+        product_calls = calls_in(lane.events)
+        products = [self._kernel(call) for call in product_calls]
         firsts = [sum(call.step < step for call in calls) for step in range(len(graph.steps) + 1)]
         return render(
             "driver.c.jinja",
             prototypes={symbol: _prototype(function) for symbol, function in self.functions.items()},
             kernels=kernels,
+            products=products,
+            events=c_initialiser(lane.events, product_calls) if lane.events else None,
             steps=zip(graph.steps, firsts, firsts[1:], strict=False),
             ports=[[self._port(*item) for item in ports.items()] for ports in (graph.inputs, graph.outputs)],
             driver=self,

@@ -11,10 +11,11 @@ from typing import Any
 
 from .errors import EdgekitError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 has no event lane
 MANIFEST = "manifest.json"
 RUNNER = "edgekit-run"
 SELF_TEST = "selftest.npz"
+EVENT_SELF_TEST = "selftest-events.npz"
 REBUILD = "compile it again with: edgekit compile SOURCE --board host"
 
 
@@ -36,9 +37,11 @@ def read_manifest(bundle: str | os.PathLike[str]) -> dict[str, Any]:
         raise EdgekitError(f"{path}: damaged ({error})") from None
     if not isinstance(manifest, dict) or manifest.get("format") != "edgekit-bundle":
         raise EdgekitError(f"{path}: not the manifest of an edgekit bundle")
-    if manifest.get("format_version") != FORMAT_VERSION:
+    if manifest.get("format_version") not in range(1, FORMAT_VERSION + 1):
         version = manifest.get("format_version")
-        raise EdgekitError(f"{bundle}: format version {version}, but this edgekit reads {FORMAT_VERSION}; upgrade it")
+        raise EdgekitError(
+            f"{bundle}: format version {version}, but this edgekit reads up to {FORMAT_VERSION}; upgrade it"
+        )
     return manifest
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import threading
@@ -12,9 +13,11 @@ from typing import Any, Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .boxes import Box
+from .boxes import Box, EventBox
 from .bundle import read_manifest
+from .cameras import CameraSource, CameraView, load_camera
 from .errors import EdgekitError, unknown_name
+from .event_lane import EventLane, event_counters
 from .native import (
     ScanView,
     bundle_library,
@@ -33,6 +36,12 @@ STATUSES = ("on_time", "degraded", "late", "dropped", "empty_input", "error")
 POINT_COUNTS = ("invalid", "over_capacity", "events", "in_window", "in_range")
 MAX_THREADS, ALIGNMENT = constants.EDGEKIT_MAX_THREADS, constants.EDGEKIT_ALIGNMENT
 INPUT, OUTPUT = constants.EDGEKIT_INPUT, constants.EDGEKIT_OUTPUT
+NO_CAMERA = "events need their sensor's size: load the bundle with event_size=(width, height) or camera="
+TAKES = {
+    "lidar": "this bundle takes scans: call push_scan",
+    "events": "this bundle takes events: call push_events",
+    "onnx": "this bundle takes tensors: run returns its outputs",
+}
 
 # Takes the step's name, and the kernel's index and name; both are None for the step as a whole.
 Hook = Callable[[str, "int | None", "str | None"], None]
@@ -66,8 +75,19 @@ def _destroy(library: Any, handle: Any, owner_pid: int, *_kept_alive: Any) -> No
         library.edgekit_destroy(handle)
 
 
+def _open_handle(finalizer: Any, handle: Any) -> Any:
+    if not finalizer.alive:
+        raise EdgekitError("the pipeline is closed")
+    return handle
+
+
+def _names(library: Any, descriptor: Any, kind: int) -> list[str]:
+    names = (library.edgekit_name(descriptor, kind, index) for index in itertools.count())
+    return [ffi.string(name).decode() for name in itertools.takewhile(bool, names)]
+
+
 class Pipeline:
-    """A loaded bundle. Calls from several threads take turns."""
+    """A loaded bundle. Calls from several threads take turns, but scans and events do not wait for each other."""
 
     def __init__(
         self,
@@ -78,24 +98,33 @@ class Pipeline:
         clock_ns: Callable[[], int] | None = None,
         on_begin: Hook | None = None,
         on_end: Hook | None = None,
+        event_size: Sequence[int] | None = None,
+        camera: CameraSource | None = None,
     ) -> None:
         if not 1 <= threads <= MAX_THREADS:
             raise EdgekitError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
         self.manifest = read_manifest(bundle)
         self.library = c = bundle_library(bundle, self.manifest)
         descriptor = c.edgekit_get_bundle()
-        names = (c.edgekit_name(descriptor, c.EDGEKIT_KERNEL_NAMES, i) for i in itertools.count())
-        self.kernels = [ffi.string(name).decode() for name in itertools.takewhile(bool, names)]
+        self.kernels, steps = (_names(c, descriptor, kind) for kind in (c.EDGEKIT_KERNEL_NAMES, c.EDGEKIT_STEP_NAMES))
+        self.camera = load_camera(camera, event_size) if "events" in self.manifest else None
+        if self.manifest["kind"] == "events" and self.camera is None:
+            raise EdgekitError(NO_CAMERA)
 
         c_sensor = sensor_struct(load_sensor(sensor))
         callbacks = {
-            name: _hook(hook, self.manifest["steps"], self.kernels)
+            name: _hook(hook, steps, self.kernels)
             for name, hook in (("on_begin", on_begin), ("on_end", on_end))
             if hook
         }
         if clock_ns:
             callbacks["clock_ns"] = ffi.callback("int64_t(void *)", lambda _user: clock_ns())
         config = new_struct("edgekit_config", threads=threads, sensor=c_sensor, realtime=realtime, **callbacks)
+        if self.manifest["format_version"] == 1:
+            config.struct_size = ffi.offsetof("edgekit_config", "camera")
+        if self.camera:
+            c_camera = CameraView(self.camera)
+            config.camera = c_camera.struct
         size, handle = ffi.new("size_t *"), ffi.new("edgekit_pipeline **")
         check(c, c.edgekit_arena_bytes(descriptor, config, size))
         arena = new_arena(size[0])
@@ -103,6 +132,8 @@ class Pipeline:
         self._handle = handle[0]
         self._finalizer = weakref.finalize(self, _destroy, c, handle[0], os.getpid(), arena, callbacks)
         self._lock = threading.RLock()
+        self._open_handle = functools.partial(_open_handle, self._finalizer, handle[0])
+        self._events = EventLane(c, self._open_handle, self.manifest.get("events", {}).get("classes", ()))
         self._views = [
             [self._view(direction, index, port) for index, port in enumerate(self.manifest[ports])]
             for direction, ports in ((INPUT, "inputs"), (OUTPUT, "outputs"))
@@ -110,7 +141,7 @@ class Pipeline:
         self._counters = dict.fromkeys(["frames", *(f"frames_{status}" for status in STATUSES)], 0)
 
     def close(self) -> None:
-        with self._lock:
+        with self._lock, self._events.lock:
             self._finalizer()
 
     def __enter__(self) -> Pipeline:
@@ -119,13 +150,10 @@ class Pipeline:
     def __exit__(self, *_exception: object) -> None:
         self.close()
 
-    def _open_handle(self) -> Any:
-        if not self._finalizer.alive:
-            raise EdgekitError("the pipeline is closed")
-        return self._handle
-
     def push_scan(self, points: ArrayLike, pose: ArrayLike | None = None, t_us: int | None = None) -> Frame:
         """Detects in a scan, (N, 3) or (N, 4 or more) with intensity. Without a pose, it stands alone."""
+        if self.manifest["kind"] == "events":
+            raise EdgekitError(TAKES["events"])
         if pose is not None and t_us is None:
             raise EdgekitError("a scan with a pose needs its time, t_us")
         c, scan, frame = self.library, ScanView(points, pose, t_us or 0), new_struct("edgekit_frame")
@@ -139,19 +167,38 @@ class Pipeline:
             self._counters[f"frames_{result.status}"] += 1
         return result
 
+    def push_events(self, events: ArrayLike) -> None:
+        """Takes a structured array with fields t (microseconds), x, y and p, or those as four columns."""
+        self._event_lane().push(events)
+
+    def event_boxes(self, t_us: int | None = None) -> list[EventBox]:
+        """The boxes at a sensor time, best first. By default it is the newest event's, which runs on in real time."""
+        return self._event_lane().boxes(t_us)
+
+    def event_latency_us(self, percentile: float = 99.0) -> float:
+        """From a processed event's arrival to its effect, rounded up by at most 6%. NaN unless in real time."""
+        if not 0 < percentile <= 100:
+            raise EdgekitError(f"the percentile must be above 0 and at most 100, not {percentile}")
+        return self._event_lane().latency_us(percentile)
+
+    def _event_lane(self) -> EventLane:
+        if self.camera is None:
+            raise EdgekitError(NO_CAMERA if "events" in self.manifest else TAKES[self.manifest["kind"]])
+        return self._events
+
     def reset(self) -> None:
-        """Forgets earlier scans."""
-        with self._lock:
+        """Forgets earlier scans and events."""
+        with self._lock, self._events.lock:
             self.library.edgekit_reset(self._open_handle())
 
     def counters(self) -> dict[str, int]:
-        """Frames so far, in all and by status."""
-        return dict(self._counters)
+        """Frames so far, in all and by status; and with a camera, what became of its events."""
+        return {**self._counters, **(event_counters(self._events.counts()) if self.camera else {})}
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
         """Runs a bundle of one ONNX file, and returns its outputs by name."""
         if self.manifest["kind"] != "onnx":
-            raise EdgekitError("this bundle takes scans: call push_scan")
+            raise EdgekitError(TAKES[self.manifest["kind"]])
         arrays = checked_inputs(self.manifest["inputs"], inputs)
         c = self.library
         with self._lock:
@@ -173,12 +220,13 @@ class Pipeline:
             return {port["name"]: bound[i] if i in bound else self._output(i) for i, port in enumerate(ports)}
 
     def outputs(self) -> dict[str, NDArray[Any]]:
-        """Copies of the networks' raw outputs for the last scan."""
+        """Copies of the networks' raw outputs for the last scan, and as "event_head" for the events so far."""
         if self.manifest["kind"] == "onnx":
-            raise EdgekitError("this bundle takes tensors: run returns its outputs")
+            raise EdgekitError(TAKES["onnx"])
         with self._lock:
             self._open_handle()
-            return {port["name"]: self._output(index) for index, port in enumerate(self.manifest["outputs"])}
+            outputs = {port["name"]: self._output(index) for index, port in enumerate(self.manifest["outputs"])}
+        return {**outputs, "event_head": self._events.head()} if self.camera else outputs
 
     def _output(self, index: int) -> NDArray[Any]:
         view = self._views[OUTPUT][index]

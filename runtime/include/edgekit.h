@@ -33,6 +33,7 @@ typedef enum {
     EDGEKIT_WRONG_CPU = 20,    /* this processor lacks an instruction set that the bundle uses */
     EDGEKIT_WRONG_BUNDLE = 21, /* the call is for another kind of bundle or another API version */
     EDGEKIT_NO_THREADS = 22,   /* the system refused a worker thread */
+    EDGEKIT_NO_CAMERA = 23,    /* an event call, but the config named no camera */
     EDGEKIT_NOT_FINITE = 30    /* the network gave NaN or infinity */
 } edgekit_status;
 
@@ -71,7 +72,8 @@ typedef struct {
     int32_t p; /* above zero is brighter, so 0/1 and -1/+1 both work */
 } edgekit_event;
 
-enum { EDGEKIT_MAX_CAMERA_SIDE = 4096 };
+/* A step back in time of more than EDGEKIT_MAX_REORDER_US clears the state. */
+enum { EDGEKIT_MAX_CAMERA_SIDE = 4096, EDGEKIT_MAX_REORDER_US = 10000 };
 
 /* An event camera and its filters, in the order in which they apply. Zero turns a filter off. All is in the sensor's
  * pixels, and so are the boxes. */

@@ -48,8 +48,9 @@ struct edgekit_bundle {
     const edgekit_kernel *kernels;
     int32_t class_count, kernel_count, count_count, max_boxes;
     edgekit_lane frame_lane;
-    const edgekit_window_settings *window; /* null unless the bundle takes scans */
-    const edgekit_port *ports[2];          /* by edgekit_direction */
+    const edgekit_window_settings *window;   /* null unless the bundle takes scans */
+    const struct edgekit_ssla_model *events; /* null unless it takes events */
+    const edgekit_port *ports[2];            /* by edgekit_direction */
     int32_t port_count[2];
     size_t memory_bytes, scratch_bytes;
     size_t zero_bytes; /* at the start of the memory, which kernels read as padding */

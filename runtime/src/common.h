@@ -36,6 +36,11 @@ static inline edgekit_status check_arena(const void *arena, size_t bytes, size_t
     return bytes < needed ? EDGEKIT_ARENA_TOO_SMALL : EDGEKIT_OK;
 }
 
+/* Zero if time has not advanced. It cannot overflow. */
+static inline uint64_t elapsed_us(int64_t from_us, int64_t to_us) {
+    return to_us > from_us ? (uint64_t)to_us - (uint64_t)from_us : 0;
+}
+
 /* The top three rows of a 4x4 matrix. */
 typedef struct {
     double m[3][4];

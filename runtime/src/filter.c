@@ -6,7 +6,6 @@
 #include <string.h>
 
 enum {
-    MAX_REORDER_US = 10000,
     HOT_BURST = 64, /* events that a pixel may be ahead of hot_pixel_hz: a passing edge is not hot */
     MAX_DOWNSCALE = 256,
     MAX_REFRACTORY_US = 1000000,
@@ -46,7 +45,8 @@ enum { CROPPED = UINT16_MAX };
 static bool is_rate(float hz) { return hz == 0 || (hz >= 1 && hz <= 1e9f); }
 
 static edgekit_status check_camera(const edgekit_camera *camera) {
-    if (!camera || (camera->hot_pixel_count && !camera->hot_pixels)) return EDGEKIT_NULL_POINTER;
+    if (!camera) return EDGEKIT_NO_CAMERA;
+    if (camera->hot_pixel_count && !camera->hot_pixels) return EDGEKIT_NULL_POINTER;
     if (camera->struct_size != sizeof *camera) return EDGEKIT_BAD_STRUCT_SIZE;
     const int32_t sides[2] = {camera->width, camera->height}, *crop = camera->crop;
     const bool whole = !(crop[0] | crop[1] | crop[2] | crop[3]);
@@ -182,7 +182,7 @@ size_t edgekit_filter_run(edgekit_filter *filter, const edgekit_event *events, s
             f->counts.outside++;
             continue;
         }
-        if (event.t_us < f->newest_us && (uint64_t)f->newest_us - (uint64_t)event.t_us > MAX_REORDER_US) {
+        if (elapsed_us(event.t_us, f->newest_us) > EDGEKIT_MAX_REORDER_US) {
             if (read) break;
             edgekit_filter_reset(f);
             f->counts.resets++;

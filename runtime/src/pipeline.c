@@ -2,6 +2,7 @@
  * wrong processor gets a status. */
 #define _POSIX_C_SOURCE 200809L
 #include "common.h"
+#include "event_lane.h"
 #include "pool.h"
 
 #include <string.h>
@@ -12,7 +13,10 @@ struct edgekit_pipeline {
     const edgekit_bundle *bundle;
     edgekit_config config;
     edgekit_context context;
+    event_lane *events; /* null without an event model or a camera */
 };
+
+static const char *const event_steps[EVENT_STEPS] = {"event_filter", "event_network", "event_boxes"};
 
 static int64_t system_clock_ns(void *user) {
     (void)user;
@@ -21,18 +25,30 @@ static int64_t system_clock_ns(void *user) {
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-static edgekit_status lay_out(const edgekit_bundle *bundle, const edgekit_config *config, carver *arena,
+/* A caller that was built before the last fields were added leaves them at zero. */
+static edgekit_status read_config(const edgekit_config *given, edgekit_config *config) {
+    const size_t size = given->struct_size;
+    if (size != sizeof *config && size != offsetof(edgekit_config, camera)) return EDGEKIT_BAD_STRUCT_SIZE;
+    memcpy(config, given, size);
+    if (!config->clock_ns) config->clock_ns = system_clock_ns;
+    return config->threads < 0 || config->threads > EDGEKIT_MAX_THREADS ? EDGEKIT_BAD_ARGUMENT : EDGEKIT_OK;
+}
+
+static edgekit_status lay_out(const edgekit_bundle *bundle, const edgekit_config *given, carver *arena,
                               edgekit_pipeline *p) {
-    if (!bundle || !config) return EDGEKIT_NULL_POINTER;
-    if (config->struct_size != sizeof *config) return EDGEKIT_BAD_STRUCT_SIZE;
+    if (!bundle || !given) return EDGEKIT_NULL_POINTER;
+    *p = (edgekit_pipeline){.bundle = bundle};
+    const edgekit_config *config = &p->config;
+    TRY(read_config(given, &p->config));
     if (bundle->api_version != EDGEKIT_API_VERSION) return EDGEKIT_WRONG_BUNDLE;
     if (edgekit_missing_cpu_feature(bundle)) return EDGEKIT_WRONG_CPU;
-    if (config->threads < 0 || config->threads > EDGEKIT_MAX_THREADS) return EDGEKIT_BAD_ARGUMENT;
-    size_t window_bytes = 0;
+    size_t window_bytes = 0, event_bytes = 0;
     if (bundle->window) TRY(edgekit_window_bytes(config->sensor, bundle->window, &window_bytes));
+    if (bundle->events && (config->camera || !bundle->window))
+        TRY(event_lane_bytes(bundle->events, config, &event_bytes));
 
-    *p = (edgekit_pipeline){.bundle = bundle, .config = *config, .pool.threads = MAX(config->threads, 1)};
-    if (!config->clock_ns) p->config.clock_ns = system_clock_ns;
+    const int32_t frame_threads = config->threads - (event_bytes && event_lane_has_thread(config));
+    p->pool.threads = bundle->kernel_count ? MAX(frame_threads, 1) : 1;
     carve(arena, sizeof *p);
     p->context.counts = carve(arena, (size_t)bundle->count_count * sizeof(int32_t));
     p->context.boxes = carve(arena, (size_t)bundle->max_boxes * sizeof(edgekit_box));
@@ -41,6 +57,7 @@ static edgekit_status lay_out(const edgekit_bundle *bundle, const edgekit_config
     p->context.window = bundle->window ? carve(arena, window_bytes) : NULL;
     p->context.memory = carve(arena, bundle->memory_bytes);
     for (int32_t i = 0; i < p->pool.threads; i++) p->pool.workers[i].scratch = carve(arena, bundle->scratch_bytes);
+    p->events = event_bytes ? carve(arena, event_bytes) : NULL;
     return EDGEKIT_OK;
 }
 
@@ -69,11 +86,17 @@ edgekit_status edgekit_create(const edgekit_bundle *bundle, const edgekit_config
             p->context.bound[direction][i] = p->context.memory + bundle->ports[direction][i].offset;
     if (bundle->window) edgekit_window_create(config->sensor, bundle->window, p->context.window);
     TRY(edgekit_pool_start(&p->pool));
-    *pipeline = p;
-    return EDGEKIT_OK;
+    const edgekit_status status =
+        p->events ? event_lane_start(p->events, bundle->events, &p->config, bundle->frame_lane.step_count) : EDGEKIT_OK;
+    if (status == EDGEKIT_OK)
+        *pipeline = p;
+    else
+        edgekit_pool_stop(&p->pool);
+    return status;
 }
 
 void edgekit_destroy(edgekit_pipeline *p) {
+    if (p && p->events) event_lane_stop(p->events);
     if (p) edgekit_pool_stop(&p->pool);
 }
 
@@ -131,12 +154,40 @@ edgekit_status edgekit_push_scan(edgekit_pipeline *p, const edgekit_scan *scan, 
 edgekit_status edgekit_reset(edgekit_pipeline *p) {
     if (!p) return EDGEKIT_NULL_POINTER;
     if (p->context.window) edgekit_window_reset(p->context.window);
+    if (p->events) event_lane_reset(p->events);
+    return EDGEKIT_OK;
+}
+
+static edgekit_status check_events(const edgekit_pipeline *p) {
+    if (!p) return EDGEKIT_NULL_POINTER;
+    return p->events ? EDGEKIT_OK : p->bundle->events ? EDGEKIT_NO_CAMERA : EDGEKIT_WRONG_BUNDLE;
+}
+
+edgekit_status edgekit_push_events(edgekit_pipeline *p, const edgekit_event *events, size_t count, int64_t arrival_ns) {
+    TRY(check_events(p));
+    if (count && !events) return EDGEKIT_NULL_POINTER;
+    event_lane_push(p->events, events, count, arrival_ns);
+    return EDGEKIT_OK;
+}
+
+edgekit_status edgekit_event_boxes(edgekit_pipeline *p, const int64_t *t_us, edgekit_event_result *result) {
+    TRY(check_events(p));
+    if (!result) return EDGEKIT_NULL_POINTER;
+    if (result->struct_size != sizeof *result) return EDGEKIT_BAD_STRUCT_SIZE;
+    return event_lane_boxes(p->events, t_us, result);
+}
+
+edgekit_status edgekit_get_event_counts(edgekit_pipeline *p, edgekit_event_counts *counts) {
+    TRY(check_events(p));
+    if (!counts) return EDGEKIT_NULL_POINTER;
+    if (counts->struct_size != sizeof *counts) return EDGEKIT_BAD_STRUCT_SIZE;
+    event_lane_counts(p->events, counts);
     return EDGEKIT_OK;
 }
 
 edgekit_status edgekit_run(edgekit_pipeline *p) {
     if (!p) return EDGEKIT_NULL_POINTER;
-    if (p->bundle->window) return EDGEKIT_WRONG_BUNDLE;
+    if (p->bundle->window || p->bundle->events) return EDGEKIT_WRONG_BUNDLE;
     edgekit_frame frame;
     return run_lane(p, &p->bundle->frame_lane, &frame);
 }
@@ -181,5 +232,10 @@ const char *edgekit_name(const edgekit_bundle *bundle, edgekit_name_list list, i
     if (list == EDGEKIT_STEP_NAMES && index < lane->step_count) return lane->steps[index].name;
     if (list == EDGEKIT_CLASS_NAMES && index < bundle->class_count) return bundle->classes[index];
     if (list == EDGEKIT_KERNEL_NAMES && index < bundle->kernel_count) return bundle->kernels[index].name;
+    if (!bundle->events) return NULL;
+    if (list == EDGEKIT_STEP_NAMES && index - lane->step_count < EVENT_STEPS)
+        return event_steps[index - lane->step_count];
+    if (list == EDGEKIT_EVENT_CLASS_NAMES && index < bundle->events->settings.head.classes)
+        return bundle->events->classes[index];
     return NULL;
 }

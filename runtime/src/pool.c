@@ -1,19 +1,7 @@
 #include "pool.h"
 
-#include <sched.h>
-
 /* Waking takes longer than a small kernel, so workers linger for a fraction of a millisecond before they sleep. */
-enum { SPINS_BEFORE_YIELD = 256, SPINS_BEFORE_SLEEP = 16384 };
-
-/* Yields now and then, so that more threads than cores still make progress. */
-static void relax(unsigned *spins) {
-    if (++*spins % SPINS_BEFORE_YIELD == 0) sched_yield();
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
-}
+enum { SPINS_BEFORE_SLEEP = 16384 };
 
 static uint64_t range(uint32_t begin, uint32_t end) { return (uint64_t)end << 32 | begin; }
 
@@ -49,7 +37,7 @@ static void *work(void *argument) {
         int stopping = pool->stopping;
         pthread_mutex_unlock(&pool->mutex);
         if (stopping) return NULL;
-        for (unsigned spins = 0, idle = 0; idle < SPINS_BEFORE_SLEEP; relax(&spins)) {
+        for (unsigned spins = 0, idle = 0; idle < SPINS_BEFORE_SLEEP; edgekit_relax(&spins)) {
             /* It watches only its own share, to keep off the cache lines that the others claim from. */
             uint64_t share = atomic_load(&worker->share);
             if ((uint32_t)share < share >> 32) drain(pool, worker);
@@ -68,7 +56,7 @@ edgekit_status edgekit_pool_run(edgekit_pool *pool, const edgekit_kernel *kernel
     for (int64_t i = 0, n = pool->threads; i < n; i++)
         atomic_store(&pool->workers[i].share, range((uint32_t)(items * i / n), (uint32_t)(items * (i + 1) / n)));
     drain(pool, &pool->workers[0]);
-    for (unsigned spins = 0; atomic_load(&pool->unfinished);) relax(&spins);
+    for (unsigned spins = 0; atomic_load(&pool->unfinished);) edgekit_relax(&spins);
     return EDGEKIT_OK;
 }
 

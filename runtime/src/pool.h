@@ -5,7 +5,20 @@
 #include "bundle.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
+
+enum { SPINS_BEFORE_YIELD = 256 };
+
+/* One turn of a busy wait. It yields now and then, so that more threads than cores still make progress. */
+static inline void edgekit_relax(unsigned *spins) {
+    if (++*spins % SPINS_BEFORE_YIELD == 0) sched_yield();
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
 
 typedef struct edgekit_pool edgekit_pool;
 

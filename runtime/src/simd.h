@@ -128,6 +128,51 @@ VINLINE int32_t v_compress(int32_t *to, vint v, vint mask) {
 #define PAIR_HIGH(q) q + 2, q + 3, q + 2 + LANES, q + 3 + LANES
 #define SHUFFLE(a, b, pattern) __builtin_shufflevector(a, b, EACH_QUAD(pattern))
 
+VINLINE vint v_load_uint16(const void *from) {
+    uint16_t __attribute__((vector_size(2 * LANES))) values;
+    memcpy(&values, from, sizeof values);
+    return __builtin_convertvector(values, vint);
+}
+
+/* With zeros as the first vector, these move each lane of the second up. */
+#define UP(q, n) q + LANES - n, q + 1 + LANES - n, q + 2 + LANES - n, q + 3 + LANES - n
+#define UP_1(q) UP(q, 1)
+#define UP_2(q) UP(q, 2)
+#define UP_4(q) UP(q, 4)
+#define UP_8(q) UP(q, 8)
+
+static inline vint v_add_int(vint a, vint b) { return a + b; }
+static inline vint v_max_int(vint a, vint b) { return v_select_int(a > b, a, b); }
+
+/* Combines each lane with those before it, and with zero: a running sum or maximum. */
+VINLINE vint v_running(vint (*combine)(vint, vint), vint v) {
+    v = combine(v, SHUFFLE((vint){0}, v, UP_1));
+    v = combine(v, SHUFFLE((vint){0}, v, UP_2));
+#if LANES > 4
+    v = combine(v, SHUFFLE((vint){0}, v, UP_4));
+#endif
+#if LANES > 8
+    v = combine(v, SHUFFLE((vint){0}, v, UP_8));
+#endif
+    return v;
+}
+
+/* The sum of the lanes, in every lane. Its rounding depends on the number of lanes. */
+VINLINE vfloat v_sum_all(vfloat v) {
+#define SWAP_1(q) q + 1, q, q + 3, q + 2
+#define SWAP_2(q) q + 2, q + 3, q, q + 1
+#define SWAP_4(q) q ^ 4, (q ^ 4) + 1, (q ^ 4) + 2, (q ^ 4) + 3
+#define SWAP_8(q) q ^ 8, (q ^ 8) + 1, (q ^ 8) + 2, (q ^ 8) + 3
+#if LANES > 8
+    v += SHUFFLE(v, v, SWAP_8);
+#endif
+#if LANES > 4
+    v += SHUFFLE(v, v, SWAP_4);
+#endif
+    v += SHUFFLE(v, v, SWAP_2);
+    return v + SHUFFLE(v, v, SWAP_1);
+}
+
 /* Transposes each 4x4 block. */
 VINLINE vpoint v_transpose(vpoint p) {
     vfloat a = SHUFFLE(p.x, p.y, ZIP_LOW), b = SHUFFLE(p.z, p.w, ZIP_LOW);

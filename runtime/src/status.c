@@ -26,6 +26,8 @@ const char *edgekit_status_text(edgekit_status status) {
         return "the call is for another kind of bundle or another API version";
     case EDGEKIT_NO_THREADS:
         return "the system refused a worker thread";
+    case EDGEKIT_NO_CAMERA:
+        return "events need a camera in the config";
     case EDGEKIT_NOT_FINITE:
         return "the network gave NaN or infinity";
     }

@@ -13,7 +13,7 @@ from .board import Board
 from .expr import Dim, Expr, Load, Ranges, Var, cast, clamp, dtype_of, find, index, rewrite, round_up, substitute
 from .functions import expand_functions
 from .operators import Out, Struct
-from .tensor import Count, Storage, Tensor, count_of, tensor_of
+from .tensor import Array, Count, Storage, Tensor, count_of, tensor_of
 
 Buffer = Any
 CACHE_LINE_BYTES = 64
@@ -80,7 +80,7 @@ class KernelBuilder:
         self._scratch_bytes = 0
         self._subroutines: list[Any] = []
 
-    def _buffer(self, argument: Pointer | Scratch, dtype: str) -> Buffer:
+    def _buffer(self, argument: Pointer | Scratch | str, dtype: str) -> Buffer:
         if argument not in self._buffers:
             self._buffers[argument] = tirx.decl_buffer([index(2**31)], dtype, "buffer", data_alignment=1)
             self._parameters[argument], declaration = _declare(self._buffers[argument])
@@ -90,6 +90,14 @@ class KernelBuilder:
     def memory(self, tensor: Tensor) -> Buffer:
         """The tensor's elements as a flat array. Booleans are bytes."""
         return self._buffer(Pointer.to(tensor), "int8" if tensor.dtype == "bool" else tensor.dtype)
+
+    def constant(self, array: Array) -> Buffer:
+        """Weights, row-major."""
+        return self._buffer(Pointer(Storage.of(array)), array.dtype.name)
+
+    def operand(self, c_expression: str) -> Buffer:
+        """Floats that the caller owns."""
+        return self._buffer(c_expression, "float32")
 
     def scratch(self, size: int, dtype: str = "float32") -> Buffer:
         """The calling thread's own memory, for 4-byte elements. Unlike the stack, it is aligned for vectors."""

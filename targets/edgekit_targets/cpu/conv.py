@@ -15,9 +15,9 @@ from ..expr import Dim, Expr, Load, as_dim, cast, ceil_div, find, index, round_u
 from ..kernel import CACHE_LINE_BYTES, Buffer, Call, KernelBuilder, Pointer, ZeroOffset, unravel
 from ..operators import COMBINERS, Conv
 from ..tensor import Array, Tensor, capacity, ranges_of, tensor_of, tensors_in
+from .register_tile import RegisterTile, panels
 
 LINE_FLOATS = CACHE_LINE_BYTES // 4
-SHORT_DEPTH = 8  # unrolled whole
 
 
 def int32(value: Dim) -> Expr:
@@ -53,9 +53,7 @@ class ConvSchedule:
 
     def pack(self, weights: Array) -> Buffer:
         """(phases, products, depth, channels) in the order in which the register tiles stream them."""
-        padded = np.pad(weights.astype(np.float32), [(0, 0)] * 3 + [(0, -self.channels % self.width)])
-        blocks = padded.reshape(*weights.shape[:3], self.phase_blocks, self.width).transpose(0, 3, 1, 2, 4)
-        return self.b.memory(Tensor.constant(np.ascontiguousarray(blocks)))
+        return self.b.constant(panels(weights.astype(np.float32), self.width).transpose(0, 3, 1, 2, 4))
 
     @contextlib.contextmanager
     def batches(self) -> Iterator[tuple[Expr, Expr, Expr]]:
@@ -129,42 +127,19 @@ class ConvSchedule:
         return self.b.let(index(self.b.load(self.offsets[source], tap * self.table_pitch + slot)))
 
     @contextlib.contextmanager
-    def register_tile(self, target: Buffer, start: Dim) -> Iterator[Buffer]:
+    def register_tile(self, target: Buffer, start: Dim) -> Iterator[RegisterTile]:
         """Yields sums that start at zero, and then stores them at target[start:]."""
         b = self.b
         with b.subroutine():
-            sums, places = b.local(self.tiling.rows * self.width), range(0, self.tiling.rows * self.width, b.lanes)
-            for at in places:
-                b.store(sums, at, tirx.Broadcast(tirx.const(0, "float32"), b.lanes))
-            yield sums
-            for at in places:
-                b.store(target, start + at, b.load(sums, at, b.lanes))
+            tile = RegisterTile(b, self.tiling.rows, self.tiling.vectors)
+            yield tile
+            for at in range(0, tile.rows * tile.width, b.lanes):
+                b.store(target, start + at, b.load(tile.sums, at, b.lanes))
 
-    def multiply(
-        self, sums: Buffer, inputs: Buffer, rows: Sequence[Expr], weights: Buffer, panel: Expr, depth: int, ahead: Expr
-    ) -> None:
-        """sums[row] += inputs[rows[row] + k] * weights[panel + k], for k up to `depth`.
-
-        Each register tile of a batch prefetches its part of the weights that come next, from `ahead` on.
-        """
-        b, vectors, lanes = self.b, self.tiling.vectors, self.b.lanes
-        share = self.width * self.tiling.rows / self.tiling.batch
-
-        def step(k: Expr) -> None:
-            panel_row = [b.let(b.load(weights, panel + k * self.width + v * lanes, lanes)) for v in range(vectors)]
-            for row, start in enumerate(rows):
-                value = b.let(tirx.Broadcast(b.load(inputs, start + k), lanes))
-                for v, weight in enumerate(panel_row):
-                    at = (row * vectors + v) * lanes
-                    b.store(sums, at, value * weight + b.load(sums, at, lanes))
-
-        unroll = depth if depth <= SHORT_DEPTH else math.gcd(depth, 4)
-        with b.loop(depth // unroll) as outer:
-            if ahead is not None:
-                for line in range(math.ceil(unroll * share / LINE_FLOATS)):
-                    b.prefetch(weights, ahead + outer * math.ceil(unroll * share) + line * LINE_FLOATS)
-            for k in range(unroll):
-                step(outer * unroll + k)
+    @property
+    def prefetch_share(self) -> float:
+        """Each register tile of a batch prefetches its part of the weights that come next."""
+        return self.width * self.tiling.rows / self.tiling.batch
 
     def ahead(self, following_panel: Expr, group: Expr, depth: int, weight_count: int) -> Expr | None:
         """Where register tile `group` prefetches, if the weights do not stay in the second-level cache."""

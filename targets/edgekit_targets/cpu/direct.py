@@ -25,7 +25,7 @@ def direct_kernel(conv: Conv, board: Board) -> Call:
                 # A whole block of weights is used between two passes, unless there is only one pass.
                 distance = block_size if s.tiling.batch > rows else 1024
                 ahead = s.ahead(panel + distance, group, depth, conv.weights.size)
-                s.multiply(sums, b.memory(source), starts, weights, panel, depth, ahead)
+                sums.multiply(b.memory(source), starts, weights, panel, depth, ahead, s.prefetch_share)
                 panel += depth * s.width
         phase, channel_block = unravel(block, [s.phases, s.phase_blocks])
         within = unravel(phase, [window.upscale for window in conv.windows])

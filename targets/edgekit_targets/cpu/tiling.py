@@ -8,12 +8,9 @@ from ..board import Board
 from ..expr import ceil_div, round_up
 from ..operators import Conv, Tiling
 from ..tensor import capacity
+from .register_tile import register_tiles, step_cycles
 from .winograd_math import supports, transforms
 
-FMA_PER_CYCLE = 2
-LOADS_PER_CYCLE = 2
-FMAS_IN_FLIGHT = 10
-L2_BYTES_PER_CYCLE = 26
 L3_BYTES_PER_CYCLE = 20
 COLD_BYTES_PER_CYCLE = 9  # weights are evicted between frames
 CALL_CYCLES = 8
@@ -38,21 +35,6 @@ def algorithms(conv: Conv, largest: int) -> Iterator[tuple[int, ...]]:
             yield ones[2:] + tile
 
 
-def _register_tiles(board: Board, most_rows: int) -> Iterator[tuple[int, int]]:
-    for vectors in range(1, 7):
-        fit = min((board.vector_registers - vectors - 1) // vectors, most_rows)
-        yield from ((rows, vectors) for rows in range(1, fit + 1))
-
-
-def _step_cycles(board: Board, rows: int, vectors: int, panel_bytes: int) -> float:
-    """One input channel of one register tile."""
-    cycles = max(max(rows * vectors, FMAS_IN_FLIGHT) / FMA_PER_CYCLE, (rows + vectors + 1) / LOADS_PER_CYCLE)
-    cycles += 0.04 * (rows + vectors)
-    if panel_bytes <= board.l1_kib * 1024:
-        return cycles
-    return 1.02 * max(cycles, 4 * vectors * board.vector_lanes / L2_BYTES_PER_CYCLE)
-
-
 def _batches(units: int, rows: int) -> list[int]:
     """Batch sizes that share the units out evenly."""
     counts = (ceil_div(units, rows * groups) for groups in (1, 2, 3, 4, 6, 8, 12, 16))
@@ -66,11 +48,11 @@ def candidates(conv: Conv, board: Board, tile: tuple[int, ...], units: int) -> I
     if winograd:
         pairs = zip(tile[-2:], conv.windows[-2:], strict=True)
         products = math.prod(len(transforms(side, w.kernel, w.stride).inputs) for side, w in pairs)
-    for rows, vectors in _register_tiles(board, 12 if winograd else MAX_POINTER_ROWS):
+    for rows, vectors in register_tiles(board, 12 if winograd else MAX_POINTER_ROWS):
         width = vectors * lanes
         blocks = phases * ceil_div(channels, width)
         weight_bytes = 4 * blocks * products * depth * width
-        step = _step_cycles(board, rows, vectors, 4 * depth * width * (1 if winograd else products))
+        step = step_cycles(board, rows, vectors, 4 * depth * width * (1 if winograd else products))
         register_tile = products * (depth * step + (rows * vectors + CALL_CYCLES if winograd else rows))
         for batch in _batches(units, rows):
             batches = ceil_div(units, batch)

@@ -132,7 +132,7 @@ class WinogradSchedule(ConvSchedule):
         target = b.let(product * self.product_pitch + group * rows * self.width)
         with self.register_tile(self.sums, target) as sums:
             starts = [start + row * self.row_pitch for row in range(rows)]
-            self.multiply(sums, self.inputs, starts, weights, panel, self.depth, ahead)
+            sums.multiply(self.inputs, starts, weights, panel, self.depth, ahead, self.prefetch_share)
 
     def transform_output(self, first: Expr, slot: Expr, block: Expr, vector: Expr) -> None:
         b, lanes, (rows, columns) = self.b, self.b.lanes, self.shape

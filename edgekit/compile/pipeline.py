@@ -1,0 +1,35 @@
+"""A pipeline's lanes as one bundle."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from edgekit_export.bundle import write_program
+from edgekit_export.driver import Lane
+from edgekit_export.graph import Graph
+from edgekit_targets.board import Board
+
+from ..config import PipelineConfig
+
+
+def write_pipeline_bundle(
+    folder: Path, config: PipelineConfig, board: Board, weights: Mapping[str, Path], precision: str
+) -> dict[str, Any]:
+    """Returns the manifest's fields. Each lane is imported only if it is used, which saves seconds."""
+    graph, lane = Graph(), Lane(config.budget.frame_ms)
+    fields: dict[str, Any] = {"kind": "events", "onnx": {}}
+    if config.lidar:
+        from .lidar import frame_lane
+
+        graph, lane, fields = frame_lane(folder, config, weights.get("detector"))
+    if config.events:
+        from .events import ONNX_FILES, event_lane
+
+        descriptor, settings = event_lane(folder, config, board, weights.get("events"), precision)
+        lane = dataclasses.replace(lane, events=descriptor, classes=lane.classes or settings.classes)
+        fields |= {"onnx": fields["onnx"] | ONNX_FILES, "events": settings.model_dump(mode="json", exclude={"weights"})}
+    fields |= {"self_test": True, **write_program(folder, graph, lane, board), "precision": precision}
+    if config.events:
+        fields["budget"]["event_us"] = config.budget.event_us
+    return fields

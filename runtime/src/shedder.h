@@ -1,0 +1,40 @@
+/* Decides when the event lane is overloaded, and which events it then keeps. */
+#ifndef EDGEKIT_SHEDDER_H
+#define EDGEKIT_SHEDDER_H
+
+#include "event_stages.h"
+
+enum { SHED_SIDE = 8, SHED_REGIONS = SHED_SIDE * SHED_SIDE };
+
+typedef struct {
+    double budget_ns;
+    double spent_ns, served;          /* recent totals, whose ratio is the cost of an event */
+    double debt_ns;                   /* shed work that idle time has not yet made up for; above zero is overload */
+    uint32_t column_scale, row_scale; /* from pixels to regions, in 16-bit fixed point */
+    int32_t counts[SHED_REGIONS];
+    float shares[SHED_REGIONS], credits[SHED_REGIONS];
+} shedder;
+
+void shedder_start(shedder *s, const edgekit_view *view, int64_t budget_ns);
+void shedder_served(shedder *s, int32_t events, int64_t elapsed_ns);
+void shedder_idled(shedder *s, int64_t idle_ns);
+/* How many of the queued events to keep: all of them, unless the lane is overloaded. */
+int32_t shedder_allowance(shedder *s, int32_t queued, int64_t waited_ns);
+/* Shares out an allowance among the events that have been counted. Up to SHED_REGIONS more may then be kept. */
+void shedder_share(shedder *s, int32_t allowance);
+
+static inline uint32_t shedder_region(const shedder *s, const edgekit_event *event) {
+    return (event->y * s->row_scale >> 16) * SHED_SIDE + (event->x * s->column_scale >> 16);
+}
+
+static inline void shedder_count(shedder *s, const edgekit_event *event) { s->counts[shedder_region(s, event)]++; }
+
+/* Credit carries over, so a region gets its turn even when the allowance is under one event a region. */
+static inline int shedder_keeps(shedder *s, const edgekit_event *event) {
+    const uint32_t region = shedder_region(s, event);
+    const int keep = (s->credits[region] += s->shares[region]) >= 1;
+    s->credits[region] -= (float)keep;
+    return keep;
+}
+
+#endif
