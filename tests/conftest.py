@@ -24,6 +24,16 @@ def lidar_bundle(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def event_bundle(tmp_path_factory):
+    """The shipped event preset, compiled for this machine. Tests must not change it."""
+    from edgekit.compile import compile_bundle
+
+    folder = tmp_path_factory.mktemp("event-preset") / "bundle"
+    compile_bundle("events", folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def short_drive(tmp_path_factory):
     """Four simulated scans in scans/, with poses.txt and labels.jsonl. Tests must not change it."""
     from edgekit import load_sensor

@@ -3,14 +3,17 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+
+from edgekit_runtime import EdgekitError
 
 from .agreement import BOX_TOLERANCE_M, TOLERANCE, Agreement
 from .percentile import allowed_late, clearly_missed, estimate, frames_needed
 from .quality import Accuracy
 from .timing import Timing
 
+MAX_BUDGET_MS = 3_600_000
 MAX_SHED_SHARE = 0.01
 MAX_EMPTY_SHARE = 0.5
 MIN_ACCURACY_SHARE = 0.999
@@ -41,29 +44,53 @@ def overall(gates: Sequence[Gate]) -> Verdict:
     return next((verdict for verdict in (Verdict.FAIL, Verdict.INCONCLUSIVE) if verdict in verdicts), Verdict.PASS)
 
 
-def latency_gate(timing: Timing, budget_ms: float, percentile: float) -> Gate:
-    latencies_ms = timing.latencies_ms
-    frames, late = len(latencies_ms), sum(latency_ms > budget_ms for latency_ms in latencies_ms)
-    bound_ms = estimate(latencies_ms, percentile)
-    message = f"{late:,} of {frames:,} frames missed the budget of {budget_ms:g} ms"
-    if bound_ms is not None:
-        verdict = Verdict.of(bound_ms <= budget_ms)
-        bound = f"at most {bound_ms:.4g} ms" if math.isfinite(bound_ms) else "a dropped frame"
-        message = f"p{percentile:g} is {bound}: {message} ({allowed_late(frames, percentile):,} allowed)"
-    elif clearly_missed(late, frames, percentile):
+def check_budget(option: str, budget: float, per_ms: int = 1) -> None:
+    if not 0 < budget <= MAX_BUDGET_MS * per_ms:
+        raise EdgekitError(f"{option} must be above 0 and at most {MAX_BUDGET_MS * per_ms:,}, not {budget:g}")
+
+
+def percentile_gate(
+    name: str,
+    count: int,
+    late: int,
+    bound: float | None,
+    budget: float,
+    percentile: float,
+    unit: str,
+    thing: str,
+    lost: str = "dropped",
+) -> Gate:
+    """`bound` is on the percentile of `count` latencies, or None if they are too few. A `lost` one is infinite."""
+    message = f"{late:,} of {count:,} {thing}s missed the budget of {budget:g} {unit}"
+    if bound is not None:
+        allowed = allowed_late(count, percentile)
+        at_most = (
+            f"at most {bound:{'.4g' if bound < 1000 else ',.0f'}} {unit}"
+            if math.isfinite(bound)
+            else f"a {lost} {thing}"
+        )
+        verdict, message = Verdict.of(late <= allowed), f"p{percentile:g} is {at_most}: {message} ({allowed:,} allowed)"
+    elif clearly_missed(late, count, percentile):
         verdict, message = Verdict.FAIL, f"{message}, far too many for p{percentile:g}"
     else:
         verdict, message = Verdict.INCONCLUSIVE, f"{message}, but p{percentile:g} needs {frames_needed(percentile):,}"
-    if verdict is Verdict.FAIL:
-        step, step_ms = timing.slowest_step(budget_ms)
-        message += f"; the slowest stage is {step}, at {step_ms:.3g} ms"
-    return Gate("frame_latency", verdict, bound_ms, budget_ms, message)
+    return Gate(name, verdict, bound, budget, message)
 
 
-def errors_gate(timed: Counter[str], unpaced: Counter[str]) -> Gate:
+def latency_gate(timing: Timing, budget_ms: float, percentile: float) -> Gate:
+    latencies_ms = timing.latencies_ms
+    late, bound_ms = sum(latency_ms > budget_ms for latency_ms in latencies_ms), estimate(latencies_ms, percentile)
+    gate = percentile_gate("frame_latency", len(latencies_ms), late, bound_ms, budget_ms, percentile, "ms", "frame")
+    if gate.verdict is not Verdict.FAIL:
+        return gate
+    step, step_ms = timing.slowest_step(budget_ms)
+    return replace(gate, message=f"{gate.message}; the slowest stage is {step}, at {step_ms:.3g} ms")
+
+
+def errors_gate(timed: Counter[str], unpaced: Counter[str], name: str = "errors") -> Gate:
     errors = timed or unpaced
     message = "; ".join(f"in {count:,} frames, {cause}" for cause, count in errors.items())
-    return Gate("errors", Verdict.of(not errors), errors.total(), 0, message or "no frame ended in an error")
+    return Gate(name, Verdict.of(not errors), errors.total(), 0, message or "no frame ended in an error")
 
 
 def shedding_gate(timing: Timing) -> Gate:

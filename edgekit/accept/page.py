@@ -1,10 +1,16 @@
 """report.html: one file that needs no network and no scripts."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from . import plots
+from .events import plots as event_plots
+from .events.quality import SCENE_US
+from .events.session import EventTest
+from .frames import FrameTest
 from .report import Report
 
 PAGE = "report.html"
@@ -19,14 +25,39 @@ def write_page(folder: Path, report: Report) -> None:
         lstrip_blocks=True,
     )
     environment.filters["figure"] = lambda value, spec: "\N{EN DASH}" if value is None else format(value, spec)
-    scene, classes = report.quality.scene, report.replayer.manifest["classes"]
+    manifest = report.replayer.manifest
     html = environment.get_template("report.html.jinja").render(
         report.facts,
         plots=plots,
-        scene=scene,
-        colors=plots.class_colors(classes),
-        birds_eye=scene and plots.birds_eye(scene, classes),
-        distribution=plots.latency_distribution(report.timing, report.budget_ms),
-        timeline=plots.latency_timeline(report.timing, report.budget_ms),
+        frame_pictures=report.frames and _frame_pictures(report.frames, manifest["classes"]),
+        event_pictures=report.events and _event_pictures(report.events, manifest["events"]["classes"]),
     )
     (folder / PAGE).write_text(html, encoding="utf-8", errors="backslashreplace")  # file names may be any bytes
+
+
+def _frame_pictures(test: FrameTest, classes: Sequence[str]) -> dict[str, Any]:
+    scene, timing = test.quality.scene, test.timing
+    arrivals_ms = [sample.arrival_ms for sample in timing.samples]
+    return {
+        "scene": scene,
+        "colors": plots.class_colors(classes),
+        "birds_eye": scene and plots.birds_eye(scene, classes),
+        "distribution": plots.latency_distribution(timing, test.budget_ms),
+        "timeline": plots.latency_timeline(arrivals_ms, timing.latencies_ms, test.budget_ms),
+    }
+
+
+def _event_pictures(test: EventTest, classes: Sequence[str]) -> dict[str, Any]:
+    settings, timing, scenes = test.source.settings, test.timing, test.quality.scenes
+    due_ms, latencies_ms = zip(*((result.due_ns / 1e6, result.latency_ms) for result in timing.results), strict=True)
+    drawn = {box.label for scene in scenes for box in event_plots.drawn_boxes(scene)}
+    return {
+        "scenes": [(scene.t_us, event_plots.scene_picture(scene, classes)) for scene in scenes],
+        "scene_ms": SCENE_US / 1000,
+        "min_score": event_plots.MIN_DRAWN_SCORE,
+        "colors": {name: color for name, color in plots.class_colors(classes).items() if name in drawn},
+        "distribution": event_plots.latency_distribution(timing, settings.event_budget_us),
+        "slowest": event_plots.slowest_timeline(timing, settings.event_budget_us),
+        "rate": event_plots.rate_timeline(timing),
+        "boxes": plots.latency_timeline(due_ms, latencies_ms, settings.box_budget_ms, "from tick to boxes (ms)"),
+    }

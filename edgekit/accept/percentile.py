@@ -3,7 +3,7 @@
 import bisect
 from collections.abc import Sequence
 
-from scipy.special import bdtr, bdtrc
+from scipy.special import betainc, betaincc
 
 RISK = 0.01
 MAX_FRAMES = 1_000_000
@@ -16,12 +16,14 @@ def allowed_late(frames: int, percentile: float) -> int:
     frames, and sets the t - 1 slowest aside.
     """
     share = 1 - percentile / 100
-    t = bisect.bisect_left(range(frames), True, key=lambda late: bdtr(late, frames, share) > RISK) - 1
+    # The binomial distribution by the beta function, since SciPy's bdtr counts in 32 bits and events are more.
+    t = bisect.bisect_left(range(frames), True, key=lambda late: betaincc(late + 1, frames - late, share) > RISK) - 1
     return max(t - 1, -1)
 
 
-def frames_needed(percentile: float) -> int:
-    return bisect.bisect_left(range(MAX_FRAMES), True, key=lambda frames: allowed_late(frames, percentile) >= 0)
+def frames_needed(percentile: float, late: int = 0) -> int:
+    """The fewest with which a pass is possible, if this many are late."""
+    return bisect.bisect_left(range(MAX_FRAMES), True, key=lambda frames: allowed_late(frames, percentile) >= late)
 
 
 def estimate(latencies: Sequence[float], percentile: float) -> float | None:
@@ -32,4 +34,4 @@ def estimate(latencies: Sequence[float], percentile: float) -> float | None:
 
 def clearly_missed(late: int, frames: int, percentile: float) -> bool:
     """Whether a system that meets the percentile would rarely show this many late frames."""
-    return late > 0 and bool(bdtrc(late - 1, frames, 1 - percentile / 100) <= RISK)
+    return late > 0 and bool(betainc(late, frames - late + 1, 1 - percentile / 100) <= RISK)

@@ -18,7 +18,8 @@ from .timing import Timing
 MIN_DRAWN_SCORE = 0.3
 CLASS_COLORS = ("#38bdf8", "#fb7185", "#fbbf24", "#a78bfa", "#f97316", "#e879f9", "#2dd4bf", "#f8fafc")
 LABEL_COLOR, IGNORED_COLOR = "#4ade80", "#94a3b8"
-_NIGHT, _INK, _GRID, _BLUE, _RED = "#0b1220", "#475569", "#e2e8f0", "#2563eb", "#dc2626"
+NIGHT, MUTED, BLUE, RED = "#0b1220", "#94a3b8", "#2563eb", "#dc2626"
+_INK, _GRID = "#475569", "#e2e8f0"
 _MIN_REACH_M, _MARGIN_M, _RING_M = 25.0, 4.0, 10.0
 
 
@@ -31,13 +32,13 @@ def birds_eye(scene: Scene, classes: Sequence[str]) -> str:
     centers = np.abs(np.reshape([box.center[:2] for box in boxes], (-1, 2)))
     reach_m = np.max(centers + _MARGIN_M, initial=_MIN_REACH_M)
     side_m = np.max(centers[:, 1] + _MARGIN_M, initial=reach_m / 2)
-    figure = Figure((12, 12 * side_m / reach_m), facecolor=_NIGHT)
+    figure = Figure((12, 12 * side_m / reach_m), facecolor=NIGHT)
     axes = figure.add_axes((0, 0, 1, 1), xlim=(-reach_m, reach_m), ylim=(-side_m, side_m))
     axes.set_axis_off()
     angles = np.linspace(0, 2 * np.pi, 200)
     for ring_m in np.arange(_RING_M, reach_m, _RING_M)[:30]:
         axes.plot(ring_m * np.cos(angles), ring_m * np.sin(angles), color="#1e293b", linewidth=0.8, zorder=0)
-        axes.text(ring_m, 0, f"{ring_m:g} m", color="#94a3b8", fontsize=7, ha="right", va="center")
+        axes.text(ring_m, 0, f"{ring_m:g} m", color=MUTED, fontsize=7, ha="right", va="center")
 
     points = scene.scan.points[(np.abs(scene.scan.points[:, :3]) < reach_m).all(axis=1)]
     if len(points):
@@ -53,7 +54,7 @@ def birds_eye(scene: Scene, classes: Sequence[str]) -> str:
             axes.add_collection(PolyCollection(corners, facecolors=f"{color}40", edgecolors=color, linewidths=0.6))
     colors = class_colors(classes)
     axes.add_collection(LineCollection([_outline(box) for box in boxes], colors=[colors[box.label] for box in boxes]))
-    return _data_url(figure)
+    return data_url(figure)
 
 
 def _outline(box: Box) -> np.ndarray:
@@ -64,39 +65,45 @@ def _outline(box: Box) -> np.ndarray:
 
 
 def latency_distribution(timing: Timing, budget_ms: float) -> str:
-    figure, axes = _chart("latency (ms)", "frames")
+    figure, axes = chart("latency (ms)", "frames")
     latencies_ms = [sample.latency_ms for sample in timing.ran]
-    axes.hist(latencies_ms, bins=50, color=_BLUE)
+    axes.hist(latencies_ms, bins=50, color=BLUE)
     if _budget_is_near(budget_ms, latencies_ms):
-        axes.axvline(budget_ms, color=_RED, linestyle="--", linewidth=1, label="budget")
+        axes.axvline(budget_ms, color=RED, linestyle="--", linewidth=1, label="budget")
         axes.legend(frameon=False)
-    return _data_url(figure)
+    return data_url(figure)
 
 
-def latency_timeline(timing: Timing, budget_ms: float) -> str:
-    figure, axes = _chart("time (s)", "latency (ms)")
-    times_s = np.array([sample.arrival_ms / 1000 for sample in timing.samples])
-    latencies_ms = np.array(timing.latencies_ms)
+def latency_timeline(
+    times_ms: Sequence[float], latencies: Sequence[float], budget_ms: float, label: str = "latency (ms)"
+) -> str:
+    figure, axes = chart("time (s)", label)
+    times_s, latencies_ms = np.array(times_ms) / 1000, np.array(latencies)
     ran = np.isfinite(latencies_ms)
     late = ran & (latencies_ms > budget_ms)
-    axes.plot(times_s[ran], latencies_ms[ran], ".-", color=_BLUE, linewidth=0.7, markersize=2.5)
-    axes.plot(times_s[late], latencies_ms[late], ".", color=_RED, markersize=4)
+    axes.plot(times_s[ran], latencies_ms[ran], ".-", color=BLUE, linewidth=0.7, markersize=2.5)
+    axes.plot(times_s[late], latencies_ms[late], ".", color=RED, markersize=4)
     if not ran.all():
-        axes.plot(times_s[~ran], np.zeros((~ran).sum()), "x", color=_RED, markersize=4, label="dropped", clip_on=False)
-    if _budget_is_near(budget_ms, latencies_ms[ran].tolist()):
-        axes.axhline(budget_ms, color=_RED, linestyle="--", linewidth=1, label="budget")
+        axes.plot(times_s[~ran], np.zeros((~ran).sum()), "x", color=RED, markersize=4, label="dropped", clip_on=False)
+    mark_budget(axes, budget_ms, latencies_ms[ran].tolist())
+    return data_url(figure)
+
+
+def mark_budget(axes: Axes, budget: float, latencies: Sequence[float]) -> None:
+    """Finishes a plot of latencies over time."""
+    if _budget_is_near(budget, latencies):
+        axes.axhline(budget, color=RED, linestyle="--", linewidth=1, label="budget")
     if axes.get_legend_handles_labels()[0]:
         axes.legend(frameon=False)
     axes.set_ylim(bottom=0)
-    return _data_url(figure)
 
 
-def _budget_is_near(budget_ms: float, latencies_ms: Sequence[float]) -> bool:
+def _budget_is_near(budget: float, latencies: Sequence[float]) -> bool:
     """A distant budget would squeeze the data into a line."""
-    return budget_ms <= 3 * max(latencies_ms)
+    return budget <= 3 * max(latencies, default=0)
 
 
-def _chart(x_label: str, y_label: str) -> tuple[Figure, Axes]:
+def chart(x_label: str, y_label: str) -> tuple[Figure, Axes]:
     figure = Figure((5.4, 2.9), layout="constrained")
     axes = figure.add_subplot(axisbelow=True)
     axes.set_xlabel(x_label, color=_INK, fontsize=9)
@@ -107,7 +114,7 @@ def _chart(x_label: str, y_label: str) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _data_url(figure: Figure) -> str:
+def data_url(figure: Figure) -> str:
     """PNG, whose size does not grow with the number of frames or points."""
     data = io.BytesIO()
     figure.savefig(data, format="png", dpi=170, metadata={"Software": None})

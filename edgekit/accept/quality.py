@@ -10,7 +10,7 @@ import numpy as np
 from edgekit.io import CLASSES, FrameLabels, Recording, Scan
 from edgekit.replay import Replayer, Request
 from edgekit_export.reference import Array, run_session
-from edgekit_runtime import Box, EdgekitError
+from edgekit_runtime import Box, EdgekitError, EventBox
 
 from .agreement import Agreement
 from .metrics import DetectionMetrics, DetectionScore
@@ -94,13 +94,13 @@ def check_scans(
         if truth:
             on_compared.add(scan.points, boxes, truth)
             of_reference.add(scan.points, expected.boxes, truth)
-        if quality.scene is None or _interest(boxes) > _interest(quality.scene.boxes):
+        if quality.scene is None or interest(boxes) > interest(quality.scene.boxes):
             quality.scene = Scene(scan, boxes, truth)
     if labels:
         quality.accuracy = Accuracy(*(scorer.result() for scorer in scorers))
     return quality
 
 
-def _interest(boxes: Sequence[Box]) -> float:
+def interest(boxes: Sequence[Box | EventBox]) -> float:
     """Grows with the number of confident boxes."""
     return sum(box.score**2 for box in boxes)

@@ -54,7 +54,7 @@ class Timing:
 
     def stage_percentiles_ms(self) -> dict[str, dict[str, float]]:
         columns = np.array([sample.stage_ms for sample in self.ran]).T
-        return {name: _percentiles(column) for name, column in zip((QUEUE, *self.steps), columns, strict=True)}
+        return {name: percentiles(column) for name, column in zip((QUEUE, *self.steps), columns, strict=True)}
 
     def slowest_step(self, budget_ms: float) -> tuple[str, float]:
         """The step that took the most time in the late frames (or in all, if none ran late), and its mean there."""
@@ -66,12 +66,12 @@ class Timing:
         return {
             "frames": len(self.samples),
             "statuses": dict(self.statuses),
-            "frame_ms": _percentiles([sample.latency_ms for sample in self.ran]),
+            "frame_ms": percentiles([sample.latency_ms for sample in self.ran]),
             "stage_ms": self.stage_percentiles_ms(),
             "input_wait_ms": self.paused_ms,
             "peak_rss_bytes": self.peak_rss_bytes,
         }
 
 
-def _percentiles(values: Any) -> dict[str, float]:
+def percentiles(values: Any) -> dict[str, float]:
     return {name: float(np.percentile(values, at, method="inverted_cdf")) for name, at in PERCENTILES.items()}

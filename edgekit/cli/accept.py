@@ -5,13 +5,25 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from edgekit.io import Recording, read_labels
+from edgekit.io import Recording, open_event_dataset, open_events, read_labels
 from edgekit_runtime import EdgekitError
 
-from .options import DEFAULT_SENSOR, Labels, OptionalLidar, Poses, SensorName
-from .replaying import NO_POSES, Bundle, Place, Tensors, Threads, open_input, show_progress
+from .options import DEFAULT_SENSOR, CameraName, Events, EventSize, Labels, OptionalLidar, Poses, SensorName
+from .replaying import (
+    NO_POSES,
+    Bundle,
+    Period,
+    Place,
+    Tensors,
+    Threads,
+    open_camera,
+    open_input,
+    refuse_without,
+    show_progress,
+)
 
 if TYPE_CHECKING:
+    from edgekit.accept.events.session import EventInput, EventSettings
     from edgekit.accept.report import Report
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
@@ -23,14 +35,26 @@ def accept(
     lidar: OptionalLidar = None,
     poses: Poses = None,
     sensor: SensorName = DEFAULT_SENSOR,
+    events: Events = None,
+    event_size: EventSize = None,
+    camera: CameraName = None,
+    period_ms: Period = None,
     tensors: Tensors = None,
     labels: Labels = None,
     frame_budget_ms: Annotated[
         float | None, typer.Option(metavar="MS", help="The time for a frame.  [default: the bundle's]")
     ] = None,
-    percentile: Annotated[float, typer.Option(metavar="P", help="The share of frames that must keep it, in %.")] = 99.0,
+    event_budget_us: Annotated[
+        float | None, typer.Option(metavar="US", help="The time for an event.  [default: the bundle's]")
+    ] = None,
+    box_budget_ms: Annotated[
+        float | None,
+        typer.Option(metavar="MS", help="From an event to its boxes.  [default: 1, or 5 event budgets if more]"),
+    ] = None,
+    min_map: Annotated[float | None, typer.Option(metavar="AP", help="The least COCO mAP on labelled events.")] = None,
+    percentile: Annotated[float, typer.Option(metavar="P", help="The share that must keep a budget, in %.")] = 99.0,
     frames: Annotated[
-        int | None, typer.Option(metavar="N", help="How many to time.  [default: as many as the percentile needs]")
+        int | None, typer.Option(metavar="N", help="Results to time.  [default: as many as the percentile needs]")
     ] = None,
     threads: Threads = 1,
     on: Place = "local",
@@ -42,20 +66,30 @@ def accept(
     from edgekit.replay import Replayer
 
     replayer = Replayer(bundle, threads, on)
-    source = open_input(replayer, lidar, poses, sensor, tensors)
-    truth = None
-    if labels:
-        if not isinstance(source, Recording):
-            raise EdgekitError(f"{bundle}: is a bundle of one ONNX file, which has no boxes for --labels")
-        truth = read_labels(labels, source)
+    source = open_input(replayer, lidar, poses, sensor, tensors, events)
+    event_options = {"--event-size": event_size, "--camera": camera, "--period-ms": period_ms, "--min-map": min_map}
+    event_options |= {"--event-budget-us": event_budget_us, "--box-budget-ms": box_budget_ms}
+    refuse_without(events, "--events", event_options)
+    if labels and isinstance(source, list):
+        raise EdgekitError(f"{bundle}: is a bundle of one ONNX file, which has no boxes for --labels")
+    # With both inputs, the labels are the scans'.
+    truth = read_labels(labels, source) if labels and isinstance(source, Recording) else None
 
+    from edgekit.accept.events.session import EventSettings
     from edgekit.accept.session import accept_bundle
 
-    given = {"lidar": lidar, "poses": poses, "sensor": lidar and sensor, "tensors": tensors, "labels": labels}
+    event_input = None
+    if events:
+        settings = EventSettings.checked(replayer, event_budget_us, box_budget_ms, period_ms, min_map)
+        event_input = _open_events(events, None if lidar else labels, event_size, camera, settings)
+        refuse_without(event_input.dataset is not None, "labelled events", {"--min-map": min_map})
+    given = {"lidar": lidar, "poses": poses, "sensor": lidar and sensor, "tensors": tensors}
+    given |= {"events": events, "camera": camera, "labels": labels}
     report = accept_bundle(
         replayer,
         source,
         output,
+        events=event_input,
         labels=truth,
         budget_ms=frame_budget_ms,
         percentile=percentile,
@@ -70,9 +104,29 @@ def accept(
     raise typer.Exit(EXIT_CODES[report.verdict])
 
 
+def _open_events(
+    path: Path, labels: Path | None, size: str | None, camera_name: str | None, settings: "EventSettings"
+) -> "EventInput":
+    from edgekit.accept.events.session import EventInput
+
+    if path.is_dir():
+        dataset = open_event_dataset(path, labels, size)
+        busiest = max((item.recording for item in dataset.recordings), key=lambda file: file.path.stat().st_size)
+        return EventInput(busiest, dataset, open_camera(busiest, camera_name), settings)
+    recording = open_events(path, size)
+    camera = open_camera(recording, camera_name)
+    if labels is None:
+        return EventInput(recording, None, camera, settings)
+    dataset = open_event_dataset(path, labels, camera.size)
+    return EventInput(dataset.recordings[0].recording, dataset, camera, settings)
+
+
 def _print_report(report: "Report") -> None:
     for gate in report.gates:
         print(f"{gate.verdict:13}{gate.name}: {gate.message}")
-    if accuracy := report.quality.accuracy:
+    if report.frames and (accuracy := report.frames.quality.accuracy):
         scores = [f"{name} {score.ap:.3f}" for name, score in accuracy.all_frames.classes.items() if score.labels]
         print(f"AP on {accuracy.all_frames.frames:,} labelled frames: {', '.join(scores) or 'no label in range'}")
+    if report.events:
+        for note in report.events.notes:
+            print(note)

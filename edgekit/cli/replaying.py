@@ -2,15 +2,16 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeVar
 
 import numpy as np
 import typer
 
-from edgekit.io import Recording, open_recording
-from edgekit_runtime import EdgekitError
+from edgekit.io import EventRecording, Recording, open_recording
+from edgekit_runtime import Camera, EdgekitError, load_camera
 from edgekit_runtime.pipeline import MAX_THREADS
 
 if TYPE_CHECKING:
@@ -26,30 +27,71 @@ Tensors = Annotated[
     Path | None, typer.Option("--tensors", metavar="FILE.npz", help="Inputs by name, for a bundle of one ONNX file.")
 ]
 Threads = Annotated[int, typer.Option(min=1, max=MAX_THREADS, metavar="N", help="Results do not depend on it.")]
+Period = Annotated[
+    float | None,
+    typer.Option("--period-ms", metavar="MS", help="The sensor time between results for events.  [default: 20]"),
+]
 Place = Annotated[str, typer.Option("--on", metavar="WHERE", help="Where the bundle runs.")]
 
 
+class Outcome(NamedTuple):
+    summary: list[str]
+    failed: bool  # a result has the status "error"
+
+
 def open_input(
-    replayer: "Replayer", lidar: Path | None, poses: Path | None, sensor: str, tensors: Path | None
-) -> Recording | list[np.ndarray]:
-    """The kind of input that the bundle takes."""
-    if replayer.manifest["kind"] == "onnx":
+    replayer: "Replayer", lidar: Path | None, poses: Path | None, sensor: str, tensors: Path | None, events: Path | None
+) -> Recording | list[np.ndarray] | None:
+    """Checks that the bundle takes these kinds of input, and opens the scans or tensors, if any."""
+    kind, takes_events = replayer.manifest["kind"], bool(replayer.manifest.get("events"))
+    if kind == "onnx":
         from edgekit.io.tensors import read_tensors
 
-        if lidar or poses or not tensors:
+        if lidar or poses or events or not tensors:
             raise EdgekitError(f"{replayer.bundle}: is a bundle of one ONNX file; give it --tensors FILE.npz alone")
         return read_tensors(tensors, replayer.manifest["inputs"])
-    if tensors or not lidar:
-        raise EdgekitError(f"{replayer.bundle}: takes scans; give it --lidar PATH, and no --tensors")
-    return open_recording(lidar, poses, sensor)
+    if kind == "events":
+        if lidar or poses or tensors or not events:
+            raise EdgekitError(f"{replayer.bundle}: takes camera events; give it --events PATH alone")
+    elif takes_events:
+        if tensors or not (lidar or events) or (poses and not lidar):
+            raise EdgekitError(
+                f"{replayer.bundle}: takes scans and events; give it --lidar PATH, --events PATH or both"
+            )
+    elif tensors or events or not lidar:
+        raise EdgekitError(f"{replayer.bundle}: takes scans; give it --lidar PATH, and no --tensors or --events")
+    return open_recording(lidar, poses, sensor) if lidar else None
 
 
-def show_progress(items: Iterable[Item], count: int, label: str) -> Iterator[Item]:
+def open_camera(recording: EventRecording, name: str | None) -> Camera:
+    """The profile, which also gives the size of a recording that does not state it."""
+    if name is None:
+        return Camera(*recording.required_size())
+    try:
+        camera = load_camera(name, recording.size)
+    except EdgekitError as error:
+        raise EdgekitError(f"--camera: {error}") from None
+    assert camera
+    return camera
+
+
+def refuse_without(given: object, option: str, dependents: Mapping[str, object]) -> None:
+    """An option that has no effect is more likely a mistake than meant."""
+    for name, value in dependents.items():
+        if value is not None and not given:
+            raise EdgekitError(f"{name} needs {option}")
+
+
+def list_counts(counts: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.most_common() if count)
+
+
+def show_progress(items: Iterable[Item], count: int | None, label: str) -> Iterator[Item]:
     """A bar on a terminal. A log gets the label, and then a line now and then."""
     with typer.progressbar(items, length=count, label=label, file=sys.stderr, show_pos=True) as bar:
         logged_s = time.monotonic()
         for done, item in enumerate(bar, 1):
             yield item
             if not sys.stderr.isatty() and time.monotonic() > logged_s + LOG_INTERVAL_S:
-                print(f"  {done:,} of {count:,}", file=sys.stderr)
+                print(f"  {done:,}" + (f" of {count:,}" if count else ""), file=sys.stderr)
                 logged_s = time.monotonic()

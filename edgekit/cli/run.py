@@ -1,21 +1,35 @@
 """edgekit run"""
 
+import functools
 import json
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import typer
 
-from edgekit.io import Recording, box_to_dict
+from edgekit.io import Recording, box_to_dict, open_events
 from edgekit_runtime import EdgekitError
 from edgekit_runtime.atomic import is_stdout, replace_file
 
-from .options import DEFAULT_SENSOR, OptionalLidar, Poses, SensorName
-from .replaying import NO_POSES, Bundle, Place, Tensors, Threads, open_input, show_progress
+from .options import DEFAULT_SENSOR, CameraName, Events, EventSize, OptionalLidar, Poses, SensorName
+from .replaying import (
+    NO_POSES,
+    Bundle,
+    Outcome,
+    Period,
+    Place,
+    Tensors,
+    Threads,
+    list_counts,
+    open_camera,
+    open_input,
+    refuse_without,
+    show_progress,
+)
 
 if TYPE_CHECKING:
     from edgekit.replay import Replayer, Result
@@ -26,34 +40,53 @@ EXIT_FAIL = 1
 def run(
     bundle: Bundle,
     output: Annotated[
-        Path, typer.Option("-o", "--output", metavar="FILE", help="JSON lines for scans, an .npz file for tensors.")
+        Path, typer.Option("-o", "--output", metavar="FILE", help="JSON lines, or an .npz file for tensors.")
     ],
     lidar: OptionalLidar = None,
     poses: Poses = None,
     sensor: SensorName = DEFAULT_SENSOR,
+    events: Events = None,
+    event_size: EventSize = None,
+    camera: CameraName = None,
+    period_ms: Period = None,
     tensors: Tensors = None,
     realtime: Annotated[
-        bool, typer.Option("--realtime", help="Replay at sensor rate, mark late frames and drop stale scans.")
+        bool, typer.Option("--realtime", help="Replay at sensor rate, mark late results, and drop or shed stale input.")
     ] = False,
     threads: Threads = 1,
     on: Place = "local",
 ) -> None:
-    """Run a bundle on a recording, and write a JSON line for each scan."""
+    """Run a bundle on a recording, and write a JSON line for each scan, or for each period of events."""
     from edgekit.replay import Replayer
 
     replayer = Replayer(bundle, threads, on)
-    source = open_input(replayer, lidar, poses, sensor, tensors)
+    source = open_input(replayer, lidar, poses, sensor, tensors, events)
+    refuse_without(events, "--events", {"--event-size": event_size, "--camera": camera, "--period-ms": period_ms})
     scans = source.timeline.paths if isinstance(source, Recording) else []
-    _check_not_input(output, [poses, tensors, Path(sensor), *scans, *bundle.iterdir()])
+    profiles = [Path(name) for name in (sensor, camera) if name]
+    _check_not_input(output, [poses, tensors, events, *profiles, *scans, *bundle.iterdir()])
     terminal = sys.stderr if is_stdout(output) else sys.stdout
-    if isinstance(source, Recording):
-        lines, failed = _run_scans(replayer, source, output, realtime)
-    elif realtime:
-        raise EdgekitError("--realtime paces scans; to time a bundle of one ONNX file, use `edgekit accept`")
-    else:
-        lines, failed = [_run_tensors(replayer, source, output, tensors)], False
-    print(*lines, sep="\n", file=terminal)
-    if failed:
+    if isinstance(source, list):
+        if realtime:
+            raise EdgekitError("--realtime paces scans; to time a bundle of one ONNX file, use `edgekit accept`")
+        print(_run_tensors(replayer, source, output, tensors), file=terminal)
+        return
+
+    jobs: list[Callable[[IO[str]], Outcome]] = []
+    if source is not None:
+        jobs.append(functools.partial(_run_scans, replayer, source, realtime))
+    if events:
+        from .run_events import run_events
+
+        recording = open_events(events, event_size)
+        jobs.append(
+            functools.partial(run_events, replayer, recording, open_camera(recording, camera), period_ms, realtime)
+        )
+    with replace_file(output) as path, path.open("w", encoding="utf-8") as file:
+        outcomes = [job(file) for job in jobs]
+    for summary, _ in outcomes:
+        print(f"{output}:", "\n".join(summary), file=terminal)
+    if any(failed for _, failed in outcomes):
         raise typer.Exit(EXIT_FAIL)
 
 
@@ -75,8 +108,7 @@ def _run_tensors(replayer: "Replayer", inputs: Sequence[np.ndarray], output: Pat
     return f"{output}: {shapes}, in {result.latency_ms:.2f} ms"
 
 
-def _run_scans(replayer: "Replayer", recording: Recording, output: Path, realtime: bool) -> tuple[list[str], bool]:
-    """Returns the summary, and whether a frame ended in an error."""
+def _run_scans(replayer: "Replayer", recording: Recording, realtime: bool, file: IO[str]) -> Outcome:
     from edgekit.replay import scan_requests
 
     budget_ms = replayer.manifest["budget"]["frame_ms"] if realtime else None
@@ -84,24 +116,23 @@ def _run_scans(replayer: "Replayer", recording: Recording, output: Path, realtim
     if sys.stderr.isatty():
         results = show_progress(results, len(recording), "Running")
     statuses, points, latencies_ms, boxes = Counter[str](), Counter[str](), [], 0
-    with replace_file(output) as path, path.open("w", encoding="utf-8") as file:
-        for result in results:
-            print(json.dumps(_line(result, realtime)), file=file)
-            statuses[result.frame.status] += 1
-            points.update(result.frame.points)
-            boxes += len(result.frame.boxes)
-            if result.frame.status != "dropped":
-                latencies_ms.append(result.latency_ms)
+    for result in results:
+        print(json.dumps(_line(result, realtime)), file=file)
+        statuses[result.frame.status] += 1
+        points.update(result.frame.points)
+        boxes += len(result.frame.boxes)
+        if result.frame.status != "dropped":
+            latencies_ms.append(result.latency_ms)
     lines = [
-        f"{output}: {len(recording):,} frames, {boxes:,} boxes",
-        "statuses: " + ", ".join(f"{count:,} {status}" for status, count in statuses.most_common()),
+        f"{len(recording):,} frames, {boxes:,} boxes",
+        f"statuses: {list_counts(statuses)}",
         f"points: {points['invalid']:,} invalid, {points['over_capacity']:,} dropped for lack of capacity",
         f"median: {sorted(latencies_ms)[len(latencies_ms) // 2]:.1f} ms a frame; "
         f"peak memory of the runner: {result.peak_rss_bytes / 1e6:.0f} MB",
     ]
     if recording.poses is None:
         lines.append(NO_POSES)
-    return lines, "error" in statuses
+    return Outcome(lines, "error" in statuses)
 
 
 def _line(result: "Result", realtime: bool) -> dict[str, Any]:

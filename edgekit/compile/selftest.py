@@ -19,6 +19,16 @@ def write_self_test(path: Path, inputs: Mapping[str, Array], outputs: Mapping[st
     np.savez(path, allow_pickle=False, **arrays)
 
 
+def read_self_test(path: Path) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The inputs and the expected outputs."""
+    with np.load(path) as file:
+        inputs, expected = (
+            {key.removeprefix(prefix): file[key] for key in file if key.startswith(prefix)}
+            for prefix in ("input/", "output/")
+        )
+    return inputs, expected
+
+
 def run_self_test(bundle: Path) -> None:
     for path in (bundle / SELF_TEST, bundle / EVENT_SELF_TEST):
         if path.exists():
@@ -26,11 +36,7 @@ def run_self_test(bundle: Path) -> None:
 
 
 def _replay(bundle: Path, path: Path) -> None:
-    with np.load(path) as file:
-        inputs, expected = (
-            {key.removeprefix(prefix): file[key] for key in file if key.startswith(prefix)}
-            for prefix in ("input/", "output/")
-        )
+    inputs, expected = read_self_test(path)
     of_events = path.name == EVENT_SELF_TEST
     with load(bundle, event_size=inputs["size"].tolist() if of_events else None) as pipeline:
         if not expected:

@@ -3,8 +3,10 @@
  *
  *   runner: greeting      caller: setup      then, in turns until the input ends:      caller: request   runner: reply
  *
+ * From version 2, a camera may follow the setup. All requests and replies are then those for events.
+ *
  * Each side reads a whole message before it writes, so no pipe can fill in both directions. A fault is one line on
- * the standard error and exit code 2. Bundles keep their runner, so any change here needs a new version. */
+ * the standard error and exit code 2. Bundles keep their runner, so a new version only adds messages. */
 #ifndef EDGEKIT_PROTOCOL_H
 #define EDGEKIT_PROTOCOL_H
 
@@ -12,7 +14,7 @@
 
 /* declarations */
 
-enum { REPLAY_MAGIC = 0x4e524b45 /* "EKRN" */, REPLAY_VERSION = 1 };
+enum { REPLAY_MAGIC = 0x4e524b45 /* "EKRN" */, REPLAY_VERSION = 2 };
 
 /* The same in every version. */
 typedef struct {
@@ -22,11 +24,11 @@ typedef struct {
 typedef struct {
     int32_t threads;
     int32_t paced;     /* zero runs each request as it comes */
-    int64_t budget_ns; /* from a paced request's arrival to its result */
+    int64_t budget_ns; /* from a paced request's arrival to its result, or from an event's to its effect */
     edgekit_sensor sensor;
 } replay_setup;
 
-typedef enum { REPLAY_SCAN = 1, REPLAY_TENSORS = 2 } replay_kind;
+typedef enum { REPLAY_SCAN = 1, REPLAY_TENSORS = 2, REPLAY_CAMERA = 3, REPLAY_EVENTS = 4 } replay_kind;
 enum { REPLAY_RESET = 1, REPLAY_HAS_POSE = 2, REPLAY_WANTS_OUTPUTS = 4 };
 
 /* A scan's points follow, or each input tensor as an int32 count of rows and their bytes. */
@@ -47,9 +49,46 @@ typedef struct {
     edgekit_frame frame;
 } replay_reply;
 
+/* The camera's hot pixels follow; its pointer to them means nothing. */
+typedef struct {
+    uint32_t kind, unused;
+    edgekit_camera camera;
+} replay_camera;
+
+/* The events follow, then the ticks. A paced request's times are steady: no event resets the state or leaps ahead. */
+typedef struct {
+    uint32_t kind, flags;
+    int64_t events, ticks;
+    int64_t t_us, at_ns; /* a sensor time that is not after the first event's, and that time on the replay's clock */
+} replay_event_request;
+
+/* A time at which the boxes are read. */
+typedef struct {
+    int64_t t_us;
+    int64_t after;       /* this many of the request's events */
+    int64_t patience_ns; /* a paced tick that cannot start within this time is dropped */
+} replay_tick;
+
+/* One for each tick. Its boxes follow, then the raw head if outputs are wanted, then the text of its error. */
+typedef struct {
+    int32_t dropped, box_count, head_cells, error_bytes;
+    int64_t due_ns, start_ns, end_ns;
+    int64_t received, processed, filtered, shed, over_capacity, late; /* since the tick before */
+    int64_t slowest_ns;                                               /* of those events, rounded up */
+} replay_tick_reply;
+
+/* After the replies for the ticks. All is since the start. */
+typedef struct {
+    int64_t paused_ns, peak_rss_bytes;
+    int64_t preempted_ns; /* of the replay's clock, in which other programs had the processor; 0 if unknown */
+    edgekit_event_counts counts;
+    int64_t latency_edges_ns[EDGEKIT_LATENCY_BINS];
+} replay_event_reply;
+
 /* end of declarations */
 
 _Static_assert(sizeof(replay_setup) == 88 && sizeof(replay_request) == 168 && sizeof(replay_reply) == 360,
-               "a message has changed: raise REPLAY_VERSION");
+               "a message of version 1 has changed");
+_Static_assert(sizeof(replay_camera) == 80 && sizeof(replay_event_reply) == 8360, "a message of version 2 has changed");
 
 #endif

@@ -1,8 +1,4 @@
-"""Streams decoded input to a bundle's edgekit-run, which paces and measures, and reads its results back.
-
-The messages are those of runtime/src/runner/protocol.h. One request is in flight and one is read ahead, so memory
-does not grow with the recording.
-"""
+"""Starts a bundle's edgekit-run, and replays scans and tensors through it."""
 
 import contextlib
 import math
@@ -18,13 +14,12 @@ from typing import IO, Any
 
 import numpy as np
 
+from edgekit.io import Recording, Scan
 from edgekit_runtime import EdgekitError, Frame, Sensor
 from edgekit_runtime.bundle import REBUILD, RUNNER, checked_file, checked_library, read_manifest
 from edgekit_runtime.errors import unknown_name
 from edgekit_runtime.native import constants, declarations, ffi, sensor_struct
 from edgekit_runtime.pipeline import port_array
-
-from .io import Recording, Scan
 
 PLACES = ("local",)
 # A longer pause between recorded scans is a hole in the recording, and is replayed as one period.
@@ -96,19 +91,8 @@ class Replayer:
         self, requests: Iterable[Request], sensor: Sensor | None = None, budget_ms: float | None = None
     ) -> Iterator[Result]:
         """A result for each request. With a budget they are paced; without, each runs as it comes."""
-        setup = ffi.new("replay_setup *", {"threads": self.threads, "paced": budget_ms is not None})
-        setup.budget_ns = round((budget_ms or 0) * 1e6)
-        if sensor:
-            c_sensor = sensor_struct(sensor)
-            setup.sensor = c_sensor[0]
-        with self._connection() as (to_runner, from_runner):
-            greeting = _read_struct(from_runner, "replay_greeting")
-            if (greeting.magic, greeting.version) != (constants.REPLAY_MAGIC, constants.REPLAY_VERSION):
-                raise EdgekitError(
-                    f"{self.bundle}: its {RUNNER} does not speak version {constants.REPLAY_VERSION} of the "
-                    f"replay protocol; use edgekit {self.manifest['edgekit_version']}, or {REBUILD}"
-                )
-            to_runner.write(ffi.buffer(setup))
+        budget_ns = None if budget_ms is None else round(budget_ms * 1e6)
+        with self.connect(sensor, budget_ns) as (to_runner, from_runner):
             waiting = iter(requests)
             request = next(waiting, None)
             while request:
@@ -116,6 +100,27 @@ class Replayer:
                 following = next(waiting, None)  # read while the runner waits for the arrival
                 yield self._read_result(from_runner, request)
                 request = following
+
+    @contextlib.contextmanager
+    def connect(
+        self, sensor: Sensor | None, budget_ns: int | None, least_version: int = 1
+    ) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        """The pipes to and from a new runner that has its setup. With a budget, it paces."""
+        setup = ffi.new("replay_setup *", {"threads": self.threads, "paced": budget_ns is not None})
+        setup.budget_ns = budget_ns or 0
+        if sensor:
+            c_sensor = sensor_struct(sensor)
+            setup.sensor = c_sensor[0]
+        with self._connection() as (to_runner, from_runner):
+            greeting, newest = read_struct(from_runner, "replay_greeting"), constants.REPLAY_VERSION
+            if greeting.magic != constants.REPLAY_MAGIC or not least_version <= greeting.version <= newest:
+                versions = " or ".join(map(str, range(least_version, newest + 1)))
+                raise EdgekitError(
+                    f"{self.bundle}: its {RUNNER} does not speak version {versions} of the "
+                    f"replay protocol; use edgekit {self.manifest['edgekit_version']}, or {REBUILD}"
+                )
+            to_runner.write(ffi.buffer(setup))
+            yield to_runner, from_runner
 
     @contextlib.contextmanager
     def _command(self) -> Iterator[list[str]]:
@@ -157,14 +162,16 @@ class Replayer:
         return EdgekitError(f"{self.bundle}: {RUNNER} stopped: {cause}")
 
     def _read_result(self, pipe: IO[bytes], request: Request) -> Result:
-        reply = _read_struct(pipe, "replay_reply")
-        frame = Frame.from_c(reply.frame, _read(pipe, reply.frame.box_count * ffi.sizeof("edgekit_box")), self.manifest)
+        reply = read_struct(pipe, "replay_reply")
+        frame = Frame.from_c(
+            reply.frame, read_bytes(pipe, reply.frame.box_count * ffi.sizeof("edgekit_box")), self.manifest
+        )
         outputs = {}
         for port in self.manifest["outputs"][: reply.outputs]:
-            rows = int.from_bytes(_read(pipe, 4), "little")
+            rows = int.from_bytes(read_bytes(pipe, 4), "little")
             row_bytes = math.prod(port["shape"][1:]) * np.dtype(port["dtype"]).itemsize
-            outputs[port["name"]] = port_array(port, _read(pipe, rows * row_bytes), rows)
-        error = _read(pipe, reply.error_bytes).decode() or None
+            outputs[port["name"]] = port_array(port, read_bytes(pipe, rows * row_bytes), rows)
+        error = read_bytes(pipe, reply.error_bytes).decode() or None
         times_ns = reply.arrival_ns, reply.start_ns, reply.end_ns, reply.paused_ns
         return Result(request, frame, error, outputs, *times_ns, reply.peak_rss_bytes)
 
@@ -188,14 +195,14 @@ def _write_request(pipe: IO[bytes], request: Request) -> None:
     pipe.flush()
 
 
-def _read(pipe: IO[bytes], size: int) -> bytes:
+def read_bytes(pipe: IO[bytes], size: int) -> bytes:
     data = pipe.read(size)
     if len(data) < size:
         raise BrokenPipeError
     return data
 
 
-def _read_struct(pipe: IO[bytes], name: str) -> Any:
+def read_struct(pipe: IO[bytes], name: str) -> Any:
     struct = ffi.new(f"{name} *")
-    ffi.buffer(struct)[:] = _read(pipe, ffi.sizeof(name))
+    ffi.buffer(struct)[:] = read_bytes(pipe, ffi.sizeof(name))
     return struct

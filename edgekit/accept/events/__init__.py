@@ -1,0 +1,1 @@
+"""The acceptance test of an event detector."""

@@ -1,0 +1,128 @@
+"""The unpaced passes over events: the self-test, accuracy, and scenes to draw. They never run beside the timing."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edgekit.compile.selftest import read_self_test
+from edgekit.io import EventDataset, EventLabels, EventRecording
+from edgekit.replay import Replayer
+from edgekit.replay.events import EventReplay, EventRequest, EventResult, Tick
+from edgekit.replay.schedule import first_ticks, periodic_requests, recorded_stretches, requests_at
+from edgekit_export.reference import relative_error
+from edgekit_runtime import Camera, EventBox
+from edgekit_runtime.bundle import EVENT_SELF_TEST, checked_file
+from edgekit_runtime.events import Events
+
+from ..coco import CocoScores, coco_scores
+from ..quality import Progress, interest
+
+SCENES, SCENE_US = 3, 40_000
+CANDIDATE_SCENES, CANDIDATE_PERIOD_US = 100, 100_000  # of a recording without labels
+
+
+@dataclass(frozen=True, eq=False)
+class EventScene:
+    """A result to draw."""
+
+    t_us: int
+    brighter: np.ndarray  # for each pixel, the events of the SCENE_US before it
+    darker: np.ndarray
+    boxes: Sequence[EventBox]
+    labels: EventLabels | None
+
+    def add(self, events: Events) -> None:
+        rows, columns = self.brighter.shape
+        recent = (events["t"] > self.t_us - SCENE_US) & (events["t"] <= self.t_us)
+        events = events[recent & (events["x"] < columns) & (events["y"] < rows)]
+        for image, chosen in ((self.brighter, events["p"] > 0), (self.darker, events["p"] <= 0)):
+            np.add.at(image, (events["y"][chosen], events["x"][chosen]), 1)
+
+
+@dataclass(frozen=True)
+class EventAccuracy:
+    """dataclasses.asdict is the report's entry."""
+
+    protocol: str  # "samples" or "streaming"
+    samples: int
+    scores: CocoScores
+    labels_of_other_classes: int
+
+
+@dataclass
+class EventQuality:
+    errors: Counter[str] = field(default_factory=Counter)
+    accuracy: EventAccuracy | None = None
+    scenes: list[EventScene] = field(default_factory=list)
+
+
+def check_samples(replay: EventReplay, dataset: EventDataset, progress: Progress) -> EventQuality:
+    """The paper's protocol: each sample from zero state."""
+    labels = []
+
+    def request(index: int) -> EventRequest:
+        sample = dataset[index]
+        labels.append(EventLabels(sample.t_us, sample.boxes, sample.ignored))
+        return EventRequest(sample.events, [Tick(sample.t_us, len(sample.events))], reset=True)
+
+    results = list(progress(replay.results(map(request, range(len(dataset)))), len(dataset), "Scoring the samples"))
+    quality = EventQuality(_errors(results), _accuracy("samples", results, labels, replay.classes))
+    for index in _best(results):
+        quality.scenes.append(_scene(results[index], labels[index], replay.camera))
+        quality.scenes[-1].add(dataset[index].events)
+    return quality
+
+
+def check_stream(
+    replay: EventReplay, recording: EventRecording, labels: Sequence[EventLabels] | None, progress: Progress
+) -> EventQuality:
+    """One pass with the state carried on. Without labels, only the start, for the pictures."""
+    stretches = recorded_stretches(recording, replay.camera.size)
+    if labels:
+        passed = replay.results(requests_at(stretches, [moment.t_us for moment in labels]))
+        results = list({result.t_us: result for result in progress(passed, len(labels), "Scoring the stream")}.values())
+        quality = EventQuality(_errors(results), _accuracy("streaming", results, labels, replay.classes))
+    else:
+        requests = first_ticks(periodic_requests(stretches, CANDIDATE_PERIOD_US), CANDIDATE_SCENES)
+        results = list(replay.results(requests))
+        quality = EventQuality(_errors(results))
+    quality.scenes = [_scene(results[i], labels[i] if labels else None, replay.camera) for i in _best(results)]
+    for chunk in recording.chunks():
+        for scene in quality.scenes:
+            scene.add(chunk)
+    return quality
+
+
+def _errors(results: Sequence[EventResult]) -> Counter[str]:
+    return Counter(result.error for result in results if result.error)
+
+
+def _accuracy(
+    protocol: str, results: Sequence[EventResult], labels: Sequence[EventLabels], classes: Sequence[str]
+) -> EventAccuracy:
+    truths, ignored = [moment.boxes for moment in labels], [moment.ignored for moment in labels]
+    scores = coco_scores([result.boxes for result in results], truths, classes, ignored)
+    return EventAccuracy(protocol, len(labels), scores, sum(map(len, truths)) - scores["labels"])
+
+
+def _best(results: Sequence[EventResult]) -> list[int]:
+    """The most interesting result of each part of the input."""
+    parts = np.array_split(np.arange(len(results)), min(SCENES, len(results)))
+    return [max(part.tolist(), key=lambda index: interest(results[index].boxes)) for part in parts]
+
+
+def _scene(result: EventResult, labels: EventLabels | None, camera: Camera) -> EventScene:
+    brighter, darker = np.zeros((2, camera.height, camera.width), np.int32)
+    return EventScene(result.t_us, brighter, darker, result.boxes, labels)
+
+
+def self_test_error(replayer: Replayer) -> float:
+    """The raw head's largest difference from PyTorch's, on the events that the bundle holds for this."""
+    inputs, expected = read_self_test(checked_file(replayer.bundle, replayer.manifest, EVENT_SELF_TEST))
+    events, wanted = inputs["events"], expected["event_head"]
+    request = EventRequest(events, [Tick(int(events["t"][-1]), len(events))], wants_head=True)
+    [result] = EventReplay(replayer, Camera(*inputs["size"].tolist())).results([request])
+    return math.inf if result.error else float(relative_error(result.head.reshape(wanted.shape), wanted).max())

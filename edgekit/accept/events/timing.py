@@ -1,0 +1,44 @@
+"""What the timed replay of events measured."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from edgekit.replay.events import EventResult, EventTotals
+
+from ..timing import PERCENTILES, percentiles
+
+
+@dataclass
+class EventTiming:
+    period_us: int
+    results: list[EventResult] = field(default_factory=list)  # without their boxes
+    totals: EventTotals = field(default_factory=EventTotals)
+
+    def add(self, result: EventResult) -> None:
+        self.results.append(replace(result, boxes=[]))
+
+    @property
+    def errors(self) -> Counter[str]:
+        return Counter(result.error for result in self.results if result.error)
+
+    @property
+    def ran(self) -> list[EventResult]:
+        """The results that were not dropped. The last never is."""
+        return [result for result in self.results if result.status != "dropped"]
+
+    def summary(self) -> dict[str, Any]:
+        totals, duration_s = self.totals, self.results[-1].due_ns / 1e9
+        return {
+            "results": len(self.results),
+            "statuses": dict(Counter(result.status for result in self.results)),
+            "duration_s": duration_s,
+            "counts": totals.counts,
+            "events_per_s": totals.counts["received"] / duration_s,
+            "event_us": {name: totals.percentile_us(at) for name, at in PERCENTILES.items()},
+            "boxes_ms": percentiles([result.latency_ms for result in self.ran]),
+            "read_ms": percentiles([result.read_ms for result in self.ran]),
+            "input_wait_ms": totals.paused_ns / 1e6,
+            "preempted_ms": totals.preempted_ns / 1e6,
+            "peak_rss_bytes": totals.peak_rss_bytes,
+        }

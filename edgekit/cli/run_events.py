@@ -1,0 +1,102 @@
+"""The part of `edgekit run` that takes camera events."""
+
+import json
+import math
+import statistics
+import sys
+from array import array
+from collections import Counter
+from typing import IO, Any
+
+from edgekit.io import EventRecording, event_box_to_dict
+from edgekit.replay import Replayer
+from edgekit.replay.events import FATES, EventReplay, EventResult
+from edgekit.replay.schedule import checked_period_us, periodic_requests, recorded_stretches
+from edgekit_runtime import Camera
+
+from .replaying import Outcome, list_counts, show_progress
+
+LEFT_EARLY = "events left the window early for lack of capacity"
+FILTERS = ("outside", "cropped", "hot", "refractory", "merged", "thinned")
+
+
+def run_events(
+    replayer: Replayer,
+    recording: EventRecording,
+    camera: Camera,
+    period_ms: float | None,
+    realtime: bool,
+    file: IO[str],
+) -> Outcome:
+    replay = EventReplay(replayer, camera, replayer.manifest["budget"]["event_us"] if realtime else None)
+    results = replay.results(
+        periodic_requests(recorded_stretches(recording, camera.size), checked_period_us(period_ms))
+    )
+    if sys.stderr.isatty():
+        results = show_progress(results, None, "Running")
+    statuses, boxes, read_ms, latencies_ms = Counter[str](), 0, array("f"), array("f")
+    for frame, result in enumerate(results):
+        line = _line(frame, result, realtime)
+        if replay.totals.counts["received"] == replay.totals.counts["outside"]:
+            line["status"] = "empty_input"
+        print(json.dumps(line), file=file)
+        statuses[line["status"]] += 1
+        boxes += len(result.boxes)
+        if realtime and result.status != "dropped":
+            read_ms.append(result.read_ms)
+            latencies_ms.append(result.latency_ms)
+    lines = [f"{statuses.total():,} results, {boxes:,} boxes", f"statuses: {list_counts(statuses)}"]
+    lines += _count_lines(replay.totals.counts, camera)
+    if realtime:
+        lines += _latency_lines(replay)
+        lines.append(
+            f"boxes: read in {statistics.median(read_ms):.3f} ms, ready {statistics.median(latencies_ms):.3f} ms "
+            f"after their tick (medians) and at worst {max(latencies_ms):.3f} ms after"
+        )
+        lines += filter(None, [replay.totals.interference(result.end_ns)])
+    lines.append(f"peak memory of the runner: {replay.totals.peak_rss_bytes / 1e6:.0f} MB")
+    lines += [f"{recording.path}: {note}" for note in recording.notes]
+    return Outcome(lines, "error" in statuses)
+
+
+def _line(frame: int, result: EventResult, realtime: bool) -> dict[str, Any]:
+    counts = result.counts
+    line: dict[str, Any] = {
+        "kind": "events",
+        "frame": frame,
+        "t_us": result.t_us,
+        "status": result.status,
+        "boxes": [event_box_to_dict(box) for box in result.boxes],
+        "events": {name: counts[name] for name in FATES},
+    }
+    if result.error:
+        line["reason"] = result.error
+    elif counts["shed"]:
+        line["reason"] = f"{counts['shed']} events were shed under overload"
+    elif counts["over_capacity"]:
+        line["reason"] = f"{counts['over_capacity']} {LEFT_EARLY}"
+    if realtime:
+        line["events"]["late"] = counts["late"]
+        line["latency_ms"] = round(result.latency_ms, 3) if math.isfinite(result.latency_ms) else None
+    return line
+
+
+def _count_lines(counts: dict[str, int], camera: Camera) -> list[str]:
+    received, *fates = (f"{counts[name]:,} {name}" for name in FATES)
+    lines = [f"events: {received} = {' + '.join(fates)}"]
+    if counts["filtered"]:
+        lines.append(f"filtered: {list_counts(Counter({name: counts[name] for name in FILTERS}))}")
+    if counts["outside"]:
+        lines.append(f"{counts['outside']:,} events lie outside the {camera.width}x{camera.height} sensor")
+    if counts["over_capacity"]:
+        lines.append(f"{counts['over_capacity']:,} {LEFT_EARLY}")
+    steps = f"{counts['reordered']:,} small steps back, {counts['resets']:,} resets"
+    return [*lines, f"time: {steps}, longest silence {counts['max_gap_us'] / 1000:,.3f} ms"]
+
+
+def _latency_lines(replay: EventReplay) -> list[str]:
+    totals = replay.totals
+    if not totals.latencies.any():
+        return []
+    at = ", ".join(f"{name} {totals.percentile_us(p):,.1f}" for name, p in (("p50", 50), ("p99", 99), ("max", 100)))
+    return [f"event latency: {at} us; {totals.counts['late']:,} over the budget of {replay.budget_us:g} us"]
