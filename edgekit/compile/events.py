@@ -14,7 +14,7 @@ from edgekit_runtime.bundle import EVENT_SELF_TEST
 from edgekit_runtime.event_stages import EventFilter
 from edgekit_runtime.events import as_events
 from edgekit_targets.board import Board
-from edgekit_targets.cpu.product import Product, product_kernel, row_pitch
+from edgekit_targets.cpu.product import ROW_MULTIPLE, Product, product_kernel, row_pitch
 from edgekit_targets.kernel import Call
 
 from ..config import PipelineConfig
@@ -27,7 +27,6 @@ from .selftest import write_self_test
 ONNX_FILES = {"event_step": "event_step.onnx", "event_head": "event_head.onnx"}
 WEIGHT_TYPES = {"fp32": "float32", "fp16": "float16"}
 EXAMPLE_SIZE, EXAMPLE_EVENTS = (43, 29), 3000
-CHUNK_ROWS = 24  # a multiple of every register tile's rows
 
 
 def event_lane(
@@ -107,7 +106,7 @@ def _layer(layer: LayerStep, kernel: Any, first: bool) -> dict[str, Any]:
 def _chunk_rows(layer: LayerStep, board: Board) -> int:
     """Few enough to stay in the nearest cache, unless the weights come from far and each pass should do more."""
     weight_bytes = 8 * 4 * layer.out.numel()
-    return CHUNK_ROWS * (2 if weight_bytes > board.l2_kib * 1024 else 1)
+    return ROW_MULTIPLE * (2 if weight_bytes > board.l2_kib * 1024 else 1)
 
 
 def _export(folder: Path, step: Step, head: HeadStep) -> None:

@@ -2,14 +2,14 @@
 #include "ssla.h"
 #include "simd.h"
 
-enum { WAITING_ROWS = 192, LAST = 2 * SSLA_STAGES - 1, LINE_FLOATS = 16 };
+enum { WAITING_ROWS = 192, LAST = 2 * SSLA_STAGES - 1, LINE_FLOATS = 16, PREFETCH_FLOATS = 1152 };
 #define NORM_EPSILON 1e-5f
 
-static inline int32_t vectors_in(int32_t width) { return (width + LANES - 1) / LANES; }
-
 /* A state is padded to whole vectors, so that the next event can load what this one has just stored. */
+static inline int32_t state_pitch(int32_t width) { return (width + LANES - 1) / LANES * LANES; }
+
 static size_t state_floats(const ssla_network *net, int layer) {
-    return ssla_cells(net, layer / 2) * (size_t)vectors_in(net->model->layers[layer].width) * LANES;
+    return ssla_cells(net, layer / 2) * (size_t)state_pitch(net->model->layers[layer].width);
 }
 
 /* With room for a vector that starts at the last element. */
@@ -29,9 +29,10 @@ void ssla_lay_out(ssla_network *net, const edgekit_ssla_model *model, const edge
         narrow = MAX(narrow, settings->chunk_rows[stage] * model->layers[2 * stage + 1].pitch);
     }
     for (int layer = 0; layer <= LAST; layer++) net->states[layer] = carve(arena, state_floats(net, layer) * 4);
-    float **wides[] = {&net->gates, &net->values, &net->reads};
+    net->gates = carve_rows(arena, 1, wide);
+    /* Reads trail the values that they come from by a row or more, so the two share their cache lines. */
+    net->reads = carve_rows(arena, 1, wide + model->layers[LAST].wide_pitch);
     float **narrows[] = {&net->middle, &net->kept_inputs, &net->sums, &net->residuals, &net->features};
-    for (size_t i = 0; i < sizeof wides / sizeof *wides; i++) *wides[i] = carve_rows(arena, 1, wide);
     for (size_t i = 0; i < sizeof narrows / sizeof *narrows; i++) *narrows[i] = carve_rows(arena, 1, narrow);
     net->slots = carve(arena, (size_t)chunk * sizeof(int32_t));
     net->kept_targets = carve(arena, (size_t)chunk * sizeof(int32_t));
@@ -56,7 +57,7 @@ void ssla_clear_around(ssla_network *net, int stage, const ssla_site *sites, int
     const int32_t columns = net->columns[stage], rows = net->rows[stage];
     const bool whole = (size_t)count * 8 > ssla_cells(net, stage);
     for (int layer = 2 * stage; layer < 2 * stage + 2; layer++) {
-        const size_t pitch = state_floats(net, layer) / ssla_cells(net, stage);
+        const size_t pitch = (size_t)state_pitch(net->model->layers[layer].width);
         if (whole) memset(net->states[layer], 0, state_floats(net, layer) * 4);
         for (int32_t i = 0; i < count && !whole; i++) {
             const int32_t left = MAX(sites[i].x - 1, 0), span = MIN(sites[i].x + 2, columns) - left;
@@ -82,82 +83,91 @@ void ssla_clear_head(ssla_network *net) {
     }
 }
 
-/* One event's windows: h = gate * h + value, copied to `read` unless that is null. A window outside the grid reads
- * as zero. Lanes past the width take their neighbours' numbers, and the next window's copy overwrites them. */
-VINLINE void visit(float *center, int32_t columns, int32_t rows, ssla_site site, const float *gate, const float *value,
-                   float *read, int32_t side, int32_t width, int32_t vectors, bool at_edge) {
-    const int32_t reach = side / 2;
-#pragma GCC unroll 3
-    for (int32_t dy = -reach; dy <= reach; dy++)
-#pragma GCC unroll 3
-        for (int32_t dx = -reach; dx <= reach; dx++) {
-            const bool inside =
-                !at_edge || ((uint32_t)(site.x + dx) < (uint32_t)columns && (uint32_t)(site.y + dy) < (uint32_t)rows);
-            const int32_t at = ((dy + reach) * side + dx + reach) * width;
-            for (int32_t lane = 0; lane < vectors * LANES; lane += LANES) {
-                vfloat h = {0};
-                if (inside) {
-                    float *state = center + (dy * columns + dx) * vectors * LANES + lane;
-                    h = v_load(gate + at + lane) * v_load(state) + v_load(value + at + lane);
-                    v_store(state, h);
-                }
-                if (read) v_store(read + at + lane, h);
-            }
-        }
-}
-
-VINLINE void recur_as(const ssla_network *net, int index, const ssla_site *sites, int32_t count, const int32_t *slots,
-                      float *reads, int32_t side, int32_t vectors) {
-    const int32_t width = net->model->layers[index].width, columns = net->columns[index / 2],
-                  rows = net->rows[index / 2];
-    const size_t pitch = (size_t)net->model->layers[index].wide_pitch;
-    float *const states = net->states[index];
-    const float *gate = net->gates, *value = net->values;
-    for (int32_t i = 0; i < count; i++, gate += pitch, value += pitch) {
-        const ssla_site site = sites[i];
-        const int32_t slot = slots ? slots[i] : i;
-        float *center = states + (size_t)(site.y * columns + site.x) * (size_t)vectors * LANES;
-        float *read = slot < 0 ? NULL : reads + (size_t)slot * pitch;
-        if (side > 1 && (!site.x || !site.y || site.x == columns - 1 || site.y == rows - 1))
-            visit(center, columns, rows, site, gate, value, read, side, width, vectors, true);
-        else if (read)
-            visit(center, columns, rows, site, gate, value, read, side, width, vectors, false);
-        else
-            visit(center, columns, rows, site, gate, value, NULL, side, width, vectors, false);
+/* h = gate * h + value in one window, copied to `read`. Lanes past the width take the next
+ * window's numbers, and its copy overwrites them. */
+VINLINE void advance(float *state, const float *gate, const float *value, float *read, int32_t at, int32_t width) {
+    for (int32_t lane = 0; lane < width; lane += LANES) {
+        const vfloat h = v_load(gate + at + lane) * v_load(state + lane) + v_load(value + at + lane);
+        v_store(state + lane, h);
+        v_store(read + at + lane, h);
     }
 }
 
-/* The states arrive while the products run. */
-static void prefetch_states(const ssla_network *net, int index, const ssla_site *sites, int32_t count) {
+VINLINE void visit_inside(float *center, ptrdiff_t row_step, const float *gate, const float *value, float *read,
+                          int32_t width) {
+    for (int32_t dy = -1; dy <= 1; dy++)
+#pragma GCC unroll 3
+        for (int32_t dx = -1; dx <= 1; dx++)
+            advance(center + dy * row_step + dx * state_pitch(width), gate, value, read, (3 * dy + dx + 4) * width,
+                    width);
+}
+
+/* A window outside the grid reads as zero. */
+static void visit_at_edge(float *center, int32_t columns, int32_t rows, ssla_site site, const float *gate,
+                          const float *value, float *read, int32_t width) {
+    for (int32_t dy = -1, at = 0; dy <= 1; dy++)
+        for (int32_t dx = -1; dx <= 1; dx++, at += width)
+            if ((uint32_t)(site.x + dx) < (uint32_t)columns && (uint32_t)(site.y + dy) < (uint32_t)rows)
+                advance(center + (dy * columns + dx) * state_pitch(width), gate, value, read, at, width);
+            else
+                memset(read + at, 0, (size_t)width * sizeof(float));
+}
+
+/* Past the grid's ends it fetches in vain, which is harmless. */
+VINLINE void prefetch(const float *states, int32_t columns, ssla_site site, int32_t side, int32_t width) {
+    const ptrdiff_t bytes = 4 * state_pitch(width), reach = side / 2;
+    for (ptrdiff_t dy = -reach; dy <= reach; dy++) {
+        const uintptr_t first = (uintptr_t)states + (uintptr_t)(((site.y + dy) * columns + site.x - reach) * bytes);
+        for (ptrdiff_t at = 0; at < side * bytes; at += 4 * LINE_FLOATS) __builtin_prefetch((void *)(first + at), 1);
+    }
+}
+
+VINLINE void recur_as(const ssla_network *net, int index, const ssla_site *sites, const float *inputs, int32_t count,
+                      const int32_t *slots, float *reads, int32_t side, int32_t width) {
     const edgekit_ssla_layer *layer = &net->model->layers[index];
-    const int32_t pitch = vectors_in(layer->width) * LANES, columns = net->columns[index / 2], reach = layer->side / 2;
-    for (int32_t i = 0; i < count; i++)
-        for (int32_t dy = -reach; dy <= reach; dy++) {
-            const intptr_t first = (intptr_t)((sites[i].y + dy) * columns + sites[i].x - reach) * pitch;
-            for (int32_t at = 0; at < layer->side * pitch; at += LINE_FLOATS)
-                __builtin_prefetch((const void *)((uintptr_t)net->states[index] + (uintptr_t)(first + at) * 4), 1, 2);
-        }
+    const int32_t columns = net->columns[index / 2], rows = net->rows[index / 2];
+    const int32_t ahead = MAX(PREFETCH_FLOATS / (side * side * state_pitch(width)), 1);
+    const size_t pitch = (size_t)layer->wide_pitch;
+    float *const states = net->states[index], *gate = net->gates, *value = net->reads + pitch;
+    for (int32_t i = 0; i < MIN(count, ahead); i++) prefetch(states, columns, sites[i], side, width);
+    layer->gate(inputs, gate, count);
+    layer->value(inputs, value, count);
+    for (int32_t i = 0; i < count; i++, gate += pitch, value += pitch) {
+        if (i + ahead < count) prefetch(states, columns, sites[i + ahead], side, width);
+        const ssla_site site = sites[i];
+        const int32_t slot = slots ? slots[i] : i;
+        float *center = states + (ptrdiff_t)(site.y * columns + site.x) * state_pitch(width);
+        /* A dropped event's copy goes to a spent row, which costs less than a branch on it. */
+        float *read = slot < 0 ? value - pitch : reads + (size_t)slot * pitch;
+        if (side == 1)
+            advance(center, gate, value, read, 0, width);
+        else if (site.x && site.y && site.x < columns - 1 && site.y < rows - 1)
+            visit_inside(center, columns * state_pitch(width), gate, value, read, width);
+        else
+            visit_at_edge(center, columns, rows, site, gate, value, read, width);
+    }
 }
 
 /* Updates the layer's states, and leaves in row slots[i] of `reads` what event i reads from them. */
 static void recur(const ssla_network *net, int index, const ssla_site *sites, const float *inputs, int32_t count,
                   const int32_t *slots, float *reads) {
-    const edgekit_ssla_layer *layer = &net->model->layers[index];
-    const int32_t vectors = vectors_in(layer->width);
-    if (index < 4) prefetch_states(net, index, sites, count);
-    layer->gate(inputs, net->gates, count);
-    layer->value(inputs, net->values, count);
-    /* Narrow layers see the most events, and unrolling matters there. */
-    if (layer->side == 1)
-        recur_as(net, index, sites, count, slots, reads, 1, vectors);
-    else if (vectors == 1)
-        recur_as(net, index, sites, count, slots, reads, 3, 1);
-    else if (vectors == 2)
-        recur_as(net, index, sites, count, slots, reads, 3, 2);
-    else if (vectors == 3)
-        recur_as(net, index, sites, count, slots, reads, 3, 3);
+    const int32_t width = net->model->layers[index].width;
+#define RECUR(side, width) recur_as(net, index, sites, inputs, count, slots, reads, side, width)
+    /* The narrow layers see the most events, and gain from constant offsets. */
+    if (net->model->layers[index].side == 1)
+        RECUR(1, width);
+    else if (width == 12)
+        RECUR(3, 12);
+    else if (width == 16)
+        RECUR(3, 16);
+    else if (width == 24)
+        RECUR(3, 24);
+    else if (width == 32)
+        RECUR(3, 32);
+    else if (width == 48)
+        RECUR(3, 48);
     else
-        recur_as(net, index, sites, count, slots, reads, 3, vectors);
+        RECUR(3, width);
 }
 
 /* The query, the output projection, the residual and the LayerNorm. Row i goes to row targets[i] of `outputs`. */

@@ -49,7 +49,7 @@ typedef struct {
     const edgekit_ssla_model *model;
     int32_t columns[SSLA_STAGES], rows[SSLA_STAGES];
     float *states[2 * SSLA_STAGES];
-    float *gates, *values, *reads, *middle, *kept_inputs, *sums, *residuals; /* for one chunk */
+    float *gates, *reads, *middle, *kept_inputs, *sums, *residuals; /* for one chunk */
     int32_t *slots, *kept_targets;
     /* The head needs only each cell's last event, so the last read-out waits until boxes are wanted. */
     float *waiting_reads, *waiting_inputs, *features, *hidden, *predicted;

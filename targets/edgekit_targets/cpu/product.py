@@ -3,6 +3,7 @@
 All row counts read one packing and sum in one order, so a row's result does not depend on its batch.
 """
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,7 +18,8 @@ from ..tensor import Array
 from .register_tile import FMAS_IN_FLIGHT, RegisterTile, panels, register_tiles, step_cycles
 
 MOST_ROWS, MOST_VECTORS = 12, 7
-SINGLE_ROW_SHARE = 0.03  # how much a lone row's time counts in choosing the tile
+ROW_MULTIPLE = 36  # batches of a multiple of this leave no rows over
+SINGLE_ROW_SHARE = 0.05  # how much a lone row's time counts in choosing the tile
 STREAMED_BYTES = 2**16  # larger matrices may have left the second-level cache since the last call
 
 
@@ -37,21 +39,25 @@ def row_pitch(channels: int) -> int:
     return round_up(channels, CACHE_LINE_BYTES // 4)
 
 
-def _choose_tile(board: Board, depth: int, channels: int) -> tuple[int, int]:
-    total = ceil_div(channels, board.vector_lanes)
-
-    def cycles(tile: tuple[int, int]) -> float:
-        rows, vectors = tile
-        batched, alone = (step_cycles(board, n, vectors, 4 * depth * vectors * board.vector_lanes) for n in (rows, 1))
-        return total // vectors * (batched / rows + SINGLE_ROW_SHARE * alone)
-
-    return min((tile for tile in register_tiles(board, MOST_ROWS, MOST_VECTORS) if total % tile[1] == 0), key=cycles)
+def _choose_tile(board: Board, depth: int, channels: int) -> tuple[int, int, int]:
+    """Rows, vectors and chains."""
+    total, options = ceil_div(channels, board.vector_lanes), []
+    for (rows, vectors), chains in itertools.product(register_tiles(board, MOST_ROWS, MOST_VECTORS), (1, 2, 3)):
+        fits = (rows * chains + 1) * vectors < board.vector_registers
+        if fits and total % vectors == 0 and ROW_MULTIPLE % rows == 0 and (chains == 1 or depth % (2 * chains) == 0):
+            panel_bytes = 4 * depth * vectors * board.vector_lanes
+            batched, alone = (step_cycles(board, n, vectors, panel_bytes, chains) for n in (rows, 1))
+            joining = (chains - 1) * vectors / depth
+            options.append(
+                (total // vectors * (batched / rows + SINGLE_ROW_SHARE * alone + joining), rows, vectors, chains)
+            )
+    return min(options)[1:]
 
 
 def product_kernel(product: Product, board: Board) -> Call:
     """Its arguments name the C variables `in`, `out` and `rows`."""
     b, (depth, channels), pitch = KernelBuilder(board), product.weights.shape, row_pitch(product.weights.shape[1])
-    most_rows, vectors = _choose_tile(board, depth, channels)
+    most_rows, vectors, chains = _choose_tile(board, depth, channels)
     width = vectors * b.lanes
     packed = panels(product.weights.astype(product.weight_type), width).transpose(1, 0, 2)
     inputs, outputs, count, weights = b.operand("(void *)in"), b.operand("out"), b.integer("rows"), b.constant(packed)
@@ -61,18 +67,18 @@ def product_kernel(product: Product, board: Board) -> Call:
         source, target = b.let(first * product.input_pitch), b.let(first * pitch + block * width)
         panel, column = b.let(block * depth * width), b.let(block * width)
         with b.subroutine():
-            sums = RegisterTile(b, rows, vectors)
+            sums = RegisterTile(b, rows, vectors, chains)
             starts = [source + row * product.input_pitch for row in range(rows)]
             sums.multiply(inputs, starts, weights, panel, depth, ahead, share)
             for row, start in np.ndindex(rows, vectors):
                 with b.vector(b.lanes) as lane:
                     channel = start * b.lanes + lane
-                    result, at = b.load(sums.sums, row * width + channel), target + row * pitch + channel
+                    result, at = sums.total(row, channel), target + row * pitch + channel
                     result = result if bias is None else result + b.load(bias, column + channel)
                     b.store(outputs, at, expand_functions(product.epilogue(result, b.load(outputs, at))))
 
     # The rows that are left over go in the smallest tile that keeps the multipliers busy, and then one by one.
-    few_rows = min(ceil_div(FMAS_IN_FLIGHT, vectors), most_rows // 2)
+    few_rows = min(ceil_div(FMAS_IN_FLIGHT, vectors * chains), most_rows // 2)
     with b.loop(len(packed)) as block:
         done = b.let(tirx.truncdiv(count, most_rows) * most_rows)
         with b.loop(tirx.truncdiv(count, most_rows)) as group:

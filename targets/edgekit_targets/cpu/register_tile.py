@@ -25,9 +25,9 @@ def register_tiles(board: Board, most_rows: int, most_vectors: int = 6) -> Itera
         yield from ((rows, vectors) for rows in range(1, fit + 1))
 
 
-def step_cycles(board: Board, rows: int, vectors: int, panel_bytes: int) -> float:
+def step_cycles(board: Board, rows: int, vectors: int, panel_bytes: int, chains: int = 1) -> float:
     """One input channel of one register tile."""
-    cycles = max(max(rows * vectors, FMAS_IN_FLIGHT) / FMA_PER_CYCLE, (rows + vectors + 1) / LOADS_PER_CYCLE)
+    cycles = max(max(rows * vectors, FMAS_IN_FLIGHT / chains) / FMA_PER_CYCLE, (rows + vectors + 1) / LOADS_PER_CYCLE)
     cycles += 0.04 * (rows + vectors)
     if panel_bytes <= board.l1_kib * 1024:
         return cycles
@@ -41,13 +41,22 @@ def panels(weights: Array, width: int) -> Array:
 
 
 class RegisterTile:
-    """Sums that start at zero. Use it inside a subroutine, or LLVM spills them."""
+    """Sums that start at zero. Use it inside a subroutine, or LLVM spills them.
 
-    def __init__(self, b: KernelBuilder, rows: int, vectors: int) -> None:
-        self.b, self.rows, self.vectors, self.width = b, rows, vectors, vectors * b.lanes
-        self.sums = b.local(rows * self.width)
-        for at in range(0, rows * self.width, b.lanes):
+    With `chains`, that many sums take the input channels in turns, so that a narrow tile does not wait for itself.
+    """
+
+    def __init__(self, b: KernelBuilder, rows: int, vectors: int, chains: int = 1) -> None:
+        self.b, self.rows, self.vectors, self.width, self.chains = b, rows, vectors, vectors * b.lanes, chains
+        self.sums = b.local(chains * rows * self.width)
+        for at in range(0, chains * rows * self.width, b.lanes):
             b.store(self.sums, at, tirx.Broadcast(tirx.const(0, "float32"), b.lanes))
+
+    def total(self, row: int, channel: Expr) -> Expr:
+        parts = [
+            self.b.load(self.sums, (chain * self.rows + row) * self.width + channel) for chain in range(self.chains)
+        ]
+        return sum(parts[1:], parts[0])
 
     def multiply(
         self,
@@ -66,19 +75,19 @@ class RegisterTile:
         b, lanes = self.b, self.b.lanes
         line_size = CACHE_LINE_BYTES // np.dtype(str(weights.dtype)).itemsize
 
-        def step(k: Expr) -> None:
+        def step(k: Expr, chain: int) -> None:
             loads = (b.load(weights, panel + k * self.width + v * lanes, lanes) for v in range(self.vectors))
             panel_row = [b.let(load.astype(f"float32x{lanes}")) for load in loads]
             for row, start in enumerate(rows):
                 value = b.let(tirx.Broadcast(b.load(inputs, start + k), lanes))
                 for v, weight in enumerate(panel_row):
-                    at = (row * self.vectors + v) * lanes
+                    at = ((chain * self.rows + row) * self.vectors + v) * lanes
                     b.store(self.sums, at, value * weight + b.load(self.sums, at, lanes))
 
-        unroll = depth if depth <= SHORT_DEPTH else math.gcd(depth, 4)
+        unroll = depth if depth <= SHORT_DEPTH else math.gcd(depth, 4) if self.chains == 1 else 2 * self.chains
         with b.loop(depth // unroll) as outer:
             if ahead is not None:
                 for line in range(math.ceil(unroll * share / line_size)):
                     b.prefetch(weights, ahead + outer * math.ceil(unroll * share) + line * line_size)
             for k in range(unroll):
-                step(outer * unroll + k)
+                step(outer * unroll + k, k % self.chains)
