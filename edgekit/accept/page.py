@@ -49,7 +49,7 @@ def _frame_pictures(test: FrameTest, classes: Sequence[str]) -> dict[str, Any]:
 
 def _event_pictures(test: EventTest, classes: Sequence[str]) -> dict[str, Any]:
     settings, timing, scenes = test.source.settings, test.timing, test.quality.scenes
-    due_ms, latencies_ms = zip(*((result.due_ns / 1e6, result.latency_ms) for result in timing.results), strict=True)
+    due_ms, latencies_ms = [result.due_ns / 1e6 for result in timing.results], timing.box_latencies_ms
     drawn = {box.label for scene in scenes for box in event_plots.drawn_boxes(scene)}
     return {
         "scenes": [(scene.t_us, event_plots.scene_picture(scene, classes)) for scene in scenes],

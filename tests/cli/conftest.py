@@ -1,5 +1,6 @@
 import json
 import shutil
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -7,6 +8,8 @@ import pytest
 from edgekit.cli import main
 from edgekit_runtime.bundle import sha256_of
 from tests.onnx_models import Model
+
+FILES = ["junit.xml", "report.html", "report.json", "trace.json"]
 
 
 @pytest.fixture
@@ -19,6 +22,28 @@ def command(capsys):
         return stop.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def accept(command, tmp_path):
+    """Gives the exit code and the gates by name, having checked that the report's files agree."""
+
+    def run(*arguments):
+        code, _, error = command("accept", *arguments, "-o", tmp_path / "report")
+        assert code != 2, error
+        assert sorted(path.name for path in (tmp_path / "report").glob("[!.]*")) == FILES
+        report = json.loads((tmp_path / "report" / "report.json").read_text(), parse_constant=pytest.fail)
+        gates = {gate["name"]: gate for gate in report["gates"]}
+        junit = ElementTree.parse(tmp_path / "report" / "junit.xml")
+        assert [case.get("name") for case in junit.findall(".//testcase[failure]")] == named(gates, "fail")
+        assert code == {"pass": 0, "fail": 1, "inconclusive": 3}[report["verdict"]]
+        return code, gates
+
+    return run
+
+
+def named(gates, verdict):
+    return [name for name, gate in gates.items() if gate["verdict"] == verdict]
 
 
 @pytest.fixture
@@ -51,3 +76,35 @@ def onnx_case(tmp_path_factory):
     model.output(model.op("Add", model.op("Gather", table, model.input(rows, "n")), model.input((7,))))
     np.savez(folder / "in.npz", **model.feeds)
     return model.compile(folder), folder / "in.npz", {model.outputs[0]: table[rows] + model.feeds["in1"]}
+
+
+@pytest.fixture(scope="session")
+def clip():
+    """A simulated third of a second at 346x260."""
+    from edgekit.sim.events import simulate_clip
+
+    return simulate_clip(3, 300_000, clutter=0.2)
+
+
+@pytest.fixture(scope="session")
+def clip_file(clip, tmp_path_factory):
+    from edgekit.io import write_events
+
+    path = tmp_path_factory.mktemp("clip") / "clip.dat"
+    write_events(path, clip.events, clip.size)
+    return path
+
+
+@pytest.fixture(scope="session")
+def double_bundle(tmp_path_factory):
+    """The LiDAR preset together with a seeded event detector in window mode."""
+    from edgekit.compile import compile_bundle
+    from edgekit.event_config import IMPORTED, EventsConfig
+    from edgekit.models.ssla_weights import write_event_weights
+    from tests.ssla_weights import seeded_model
+
+    folder = tmp_path_factory.mktemp("double")
+    write_event_weights(folder / "events.safetensors", seeded_model("S"), EventsConfig.model_validate(IMPORTED))
+    (folder / "both.toml").write_text('base = "lidar"\n[events]\nweights = "events.safetensors"\n')
+    compile_bundle(folder / "both.toml", folder / "bundle")
+    return folder / "bundle"

@@ -1,37 +1,15 @@
 import json
 import re
 import shutil
-from xml.etree import ElementTree
 
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
 
-FILES = ["junit.xml", "report.html", "report.json", "trace.json"]
+from tests.cli.conftest import named
+
 AMPLE = "--frame-budget-ms", 1e6
-
-
-@pytest.fixture
-def accept(command, tmp_path):
-    """Gives the exit code and the gates by name, having checked that the report's files agree."""
-
-    def run(*arguments):
-        code, _, error = command("accept", *arguments, "-o", tmp_path / "report")
-        assert code != 2, error
-        assert sorted(path.name for path in (tmp_path / "report").glob("[!.]*")) == FILES
-        report = json.loads((tmp_path / "report" / "report.json").read_text(), parse_constant=pytest.fail)
-        gates = {gate["name"]: gate for gate in report["gates"]}
-        junit = ElementTree.parse(tmp_path / "report" / "junit.xml")
-        assert [case.get("name") for case in junit.findall(".//testcase[failure]")] == named(gates, "fail")
-        assert code == {"pass": 0, "fail": 1, "inconclusive": 3}[report["verdict"]]
-        return code, gates
-
-    return run
-
-
-def named(gates, verdict):
-    return [name for name, gate in gates.items() if gate["verdict"] == verdict]
 
 
 def one_frame(drive):

@@ -37,11 +37,14 @@ def shedding_gate(timing: EventTiming) -> Gate:
 
 
 def boxes_gate(timing: EventTiming, budget_ms: float, percentile: float) -> Gate:
-    latencies_ms = [result.latency_ms for result in timing.results]
+    latencies_ms = timing.box_latencies_ms
     late, bound_ms = sum(latency_ms > budget_ms for latency_ms in latencies_ms), estimate(latencies_ms, percentile)
     gate = percentile_gate("box_latency", len(latencies_ms), late, bound_ms, budget_ms, percentile, "ms", "result")
     read_ms = statistics.median(result.read_ms for result in timing.ran)
-    return replace(gate, message=f"{gate.message}; the median read takes {read_ms:.3g} ms")
+    message = f"{gate.message}; the median read takes {read_ms:.3g} ms"
+    if dropped := len(timing.results) - len(timing.ran):
+        message += f", and {dropped:,} ticks were dropped for the next"
+    return replace(gate, message=message)
 
 
 def input_gate(timing: EventTiming) -> Gate:

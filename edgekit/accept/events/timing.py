@@ -27,6 +27,15 @@ class EventTiming:
         """The results that were not dropped. The last never is."""
         return [result for result in self.results if result.status != "dropped"]
 
+    @property
+    def box_latencies_ms(self) -> list[float]:
+        """From each tick to boxes that include its events: for a dropped tick, those of the next that ran."""
+        ready_ns, latencies_ms = 0, []
+        for result in reversed(self.results):
+            ready_ns = ready_ns if result.status == "dropped" else result.end_ns
+            latencies_ms.append((ready_ns - result.due_ns) / 1e6)
+        return latencies_ms[::-1]
+
     def summary(self) -> dict[str, Any]:
         totals, duration_s = self.totals, self.results[-1].due_ns / 1e9
         return {
@@ -36,7 +45,7 @@ class EventTiming:
             "counts": totals.counts,
             "events_per_s": totals.counts["received"] / duration_s,
             "event_us": {name: totals.percentile_us(at) for name, at in PERCENTILES.items()},
-            "boxes_ms": percentiles([result.latency_ms for result in self.ran]),
+            "boxes_ms": percentiles(self.box_latencies_ms),
             "read_ms": percentiles([result.read_ms for result in self.ran]),
             "input_wait_ms": totals.paused_ns / 1e6,
             "preempted_ms": totals.preempted_ns / 1e6,

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+
+from edgekit.accept.events import gates
+from edgekit.accept.events.timing import EventTiming
+from edgekit.accept.percentile import allowed_late
+from edgekit.replay.events import EventResult, EventTotals
+
+EDGES_NS = np.array([50_000, 195_000, 205_000, 400_000, 800_000])
+
+
+def result(due_ms, latency_ms, status="on_time"):
+    end_ns = round((due_ms + latency_ms) * 1e6)
+    return EventResult(0, status, [], None, np.empty(0), {}, 0, due_ms * 10**6, end_ns - 50_000, end_ns)
+
+
+def timing(quick=0, borderline=0, slow=0, shed=0, over_capacity=0, preempted_ns=0):
+    """The borderline events are just within the budget of 200 us, in the bin that straddles it."""
+    counts = {"processed": quick + borderline + slow, "late": slow, "shed": shed, "over_capacity": over_capacity}
+    latencies = np.array([quick, 0, borderline, slow, 0])
+    totals = EventTotals(counts | {"max_latency_ns": 390_000}, latencies, EDGES_NS, preempted_ns=preempted_ns)
+    return EventTiming(20_000, [result(1000, 0)], totals)
+
+
+@pytest.mark.parametrize(
+    ("events", "verdict", "bound_us"),
+    [
+        ({"quick": 99_100, "slow": 900}, "pass", 50),
+        ({"quick": 99_050, "slow": 950}, "fail", 390),  # under 1%, but too near it to be sure
+        ({"quick": 99_000, "slow": 500, "shed": 500}, "fail", 390),
+        ({"quick": 98_000, "shed": 2000}, "fail", np.inf),
+        ({"borderline": 1000}, "pass", 200),
+        ({"quick": 661}, "inconclusive", None),
+        ({}, "inconclusive", None),
+    ],
+)
+def test_event_latency(events, verdict, bound_us):
+    gate = gates.latency_gate(timing(**events), 200, 99)
+    assert (gate.verdict, gate.value) == (verdict, bound_us)
+
+
+def test_the_rule_holds_for_more_events_than_32_bits_count():
+    assert allowed_late(10**10, 99) == pytest.approx(10**8 - 2.326 * (10**10 * 0.01 * 0.99) ** 0.5, abs=10)
+
+
+def test_a_failure_says_if_the_processor_was_shared():
+    assert "for 30.0% of the time" in gates.latency_gate(timing(slow=1000, preempted_ns=3 * 10**8), 200, 99).message
+    assert "other programs" not in gates.latency_gate(timing(slow=1000), 200, 99).message
+
+
+@pytest.mark.parametrize(
+    ("events", "verdict"), [({"shed": 10}, "pass"), ({"shed": 11}, "fail"), ({"over_capacity": 11}, "fail")]
+)
+def test_shedding(events, verdict):
+    assert gates.shedding_gate(timing(quick=990, **events)).verdict == verdict
+
+
+def test_a_dropped_tick_waits_for_the_next_boxes():
+    replay = EventTiming(20_000, [result(20, 45), result(40, 25, "dropped"), result(60, 50)] * 10)
+    assert replay.box_latencies_ms[:3] == [45, 70, 50]
+    assert [gates.boxes_gate(replay, budget_ms, 50).verdict for budget_ms in (70, 69)] == ["pass", "fail"]
