@@ -45,7 +45,7 @@ def event_box_from_dict(record: Any) -> EventBox:
 
 
 def _box(name: object, xywh: Iterable[float], score: float = 1.0) -> EventBox:
-    if not isinstance(name, str) or not name.strip():
+    if not isinstance(name, str) or not name.strip() or not name.strip().isprintable():
         raise ValueError(f"a box's class must be a name, not {name!r:.40}")
     x, y, width, height = map(number, xywh)
     if min(width, height) < 0:
@@ -65,19 +65,25 @@ def read_event_labels(path: str | os.PathLike[str]) -> list[EventLabels]:
 def _read_json_lines(path: Path) -> list[EventLabels]:
     moments: dict[int, EventLabels] = {}
     for place, record in read_records(path):
-        if str(record.get("kind", "events")).lower() != "events" or record.keys() & {"frame", "kind"} == {"frame"}:
+        kind = str(record.get("kind", "lidar" if "frame" in record else "events")).strip().lower()
+        if kind == "lidar":
             continue
         with blame(place):
+            if kind != "events":
+                raise ValueError(f"the kind must be events or lidar, not {kind!r:.40}")
             t_us = whole_number(record["t_us"])
             labels = moments.setdefault(t_us, EventLabels(t_us, []))
             for boxes, listed in ((labels.boxes, record["boxes"]), (labels.ignored, record.get("ignored") or [])):
                 if not isinstance(listed, list):
                     raise ValueError(f"boxes must be a list, not {listed!r:.40}")
-                new = [event_box_from_dict(box) for box in listed]
-                boxes += new if not boxes else [box for box in new if box not in set(boxes)]  # a line said twice
+                boxes += map(event_box_from_dict, listed)
     if not moments:
         raise EdgekitError(f'{path}: holds no event labels, which are lines with "t_us" and "boxes"')
-    return [moments[t_us] for t_us in sorted(moments)]
+    # Lines of one time add up, but a line that is there twice does not double its boxes.
+    return [
+        EventLabels(t_us, list(dict.fromkeys(labels.boxes)), list(dict.fromkeys(labels.ignored)))
+        for t_us, labels in sorted(moments.items())
+    ]
 
 
 def _read_gen1(path: Path) -> list[EventLabels]:

@@ -1,5 +1,6 @@
 /* Prophesee's EVT2 and EVT3 streams. A word has its type in the top four bits. */
 #include "common.h"
+#include "simd.h"
 
 #include <string.h>
 
@@ -10,7 +11,6 @@ enum { EVT3_ROW = 0, EVT3_EVENT = 2, EVT3_BASE = 3, EVT3_VECTOR_12 = 4, EVT3_VEC
 enum { TIME_HIGH = 8 }; /* in both formats */
 
 #define BIT(n) (1u << (n))
-#define EVT3_FREQUENT (BIT(EVT3_ROW) | BIT(EVT3_EVENT) | BIT(EVT3_TIME_LOW))
 #define MAX_REVERSAL_US 65536 /* across a rollover; a longer step is taken forwards */
 #define MAX_VECTOR_X 32768    /* outside every sensor, and far from wrapping round into it */
 #define EAGER_EVENTS 4
@@ -81,19 +81,78 @@ static inline uint32_t expand_vector(cursor *at, uint32_t bits, int64_t t_us, ui
     return bits;
 }
 
-/* Rows, single events and low times come in no predictable order, so they share one path without branches. */
-static inline void decode_evt3_frequent(edgekit_evt_decoder *state, cursor *at) {
-    for (const uint8_t *end = safe_end(at, 2); at->in != end; at->in += 2) {
-        uint32_t word = load_word(at->in, 2), type = word >> 12;
-        if (!(EVT3_FREQUENT >> type & 1)) break;
-        store_event(at->out, state->high_us + state->low_us, address(word & 2047, state->y, word >> 11 & 1));
-        at->out += type == EVT3_EVENT;
-        state->y = type == EVT3_ROW ? word & 2047 : state->y;
-        /* Real sensors now and then send a low time too early. Any other type gives a difference that is out of range.
-         */
-        uint32_t low_us = word - (EVT3_TIME_LOW << 12);
-        state->steps_held += low_us < state->low_us;
-        state->low_us = MAX(state->low_us, low_us < 4096 ? low_us : 0);
+/* Most words are rows, single events and times, in no predictable order. This takes them a vector at a time, up to
+ * the first other word, and gives what decode_evt3_word would. */
+static inline void decode_evt3_run(edgekit_evt_decoder *state, cursor *at) {
+    int32_t same_high = TIME_HIGH << 12 | (int32_t)(state->high_us >> 12 & 4095);
+    vint high_half = v_splat_int((int32_t)(state->high_us >> 32));
+    while (at->in_end - at->in >= 2 * LANES && at->out_end - at->out >= LANES) {
+        vint word = v_load_uint16(at->in), type = word >> 12, value = word & 2047;
+        vint is_row = type == EVT3_ROW, is_event = type == EVT3_EVENT, is_low = type == EVT3_TIME_LOW;
+        int length = __builtin_ctz(~v_bits(is_row | is_event | is_low | (word == same_high)));
+        if (!length) return;
+
+        /* With its lane's number on top, the newest row is the largest. */
+        vint rows = v_select_int(is_row, (v_iota() + 1) << 11 | value, v_splat_int(state->y));
+        vint y = v_running(v_max_int, rows) & 2047;
+        vint low_us = v_max_int(v_running(v_max_int, is_low & word & 4095), v_splat_int(state->low_us));
+        vint ends = v_running(v_add_int, is_event & 4); /* in floats, four to an event */
+        int32_t starts[LANES];
+        v_store_int(starts, ends - (is_event & 4));
+        /* A lane without an event is written too, where the next one covers it. */
+        vpoint events = {(vfloat)((int32_t)state->high_us | low_us), (vfloat)high_half, (vfloat)(value | y << 16),
+                         (vfloat)(word >> 11 & 1)};
+        v_store_points((float *)at->out, starts, events);
+
+        uint32_t held = v_bits(is_low & ((word & 4095) < low_us)) & (BIT(length) - 1);
+        if (held) state->steps_held += __builtin_popcount(held);
+        state->y = y[length - 1];
+        state->low_us = low_us[length - 1];
+        at->out += ends[length - 1] / 4;
+        at->in += 2 * length;
+        if (length < LANES) return;
+    }
+}
+
+/* Sensors send a base and then vectors of 12, 12 and 8 pixels, which are one of 32. */
+static inline void join_vectors(edgekit_evt_decoder *state, cursor *at) {
+    if (at->in_end - at->in < 6) return;
+    uint32_t a = load_word(at->in, 2), b = load_word(at->in + 2, 2), c = load_word(at->in + 4, 2);
+    if (a >> 12 != EVT3_VECTOR_12 || b >> 12 != EVT3_VECTOR_12 || c >> 12 != EVT3_VECTOR_8) return;
+    state->pending = (a & 4095) | (b & 4095) << 12 | c << 24;
+    state->pending_width = 32;
+    at->in += 6;
+}
+
+/* Needs a word to read and room for an event. A vector's events are left pending. */
+static inline void decode_evt3_word(edgekit_evt_decoder *state, cursor *at) {
+    uint32_t word = load_word(at->in, 2), type = word >> 12;
+    at->in += 2;
+    if (type == EVT3_BASE) {
+        state->vector_x = word & 2047;
+        state->vector_p = word >> 11 & 1;
+        state->seen |= BIT(EVT3_BASE);
+        join_vectors(state, at);
+    } else if (type == EVT3_VECTOR_12 || type == EVT3_VECTOR_8) {
+        uint32_t width = type == EVT3_VECTOR_12 ? 12 : 8, bits = word & (BIT(width) - 1);
+        if (state->seen & BIT(EVT3_BASE)) {
+            state->pending = bits;
+            state->pending_width = width;
+        } else {
+            state->skipped += __builtin_popcount(bits);
+        }
+    } else if (type == TIME_HIGH) {
+        int64_t high_us = extend_time(state->high_us, (word & 4095) << 12, 1 << 24);
+        if (high_us != state->high_us) state->low_us = 0;
+        state->high_us = high_us;
+    } else if (type == EVT3_TIME_LOW) {
+        /* Real sensors now and then send one too early, and then carry on from where they were. */
+        state->steps_held += (word & 4095) < state->low_us;
+        state->low_us = MAX(state->low_us, word & 4095);
+    } else if (type == EVT3_ROW) {
+        state->y = word & 2047;
+    } else if (type == EVT3_EVENT) {
+        store_event(at->out++, state->high_us + state->low_us, address(word & 2047, state->y, word >> 11 & 1));
     }
 }
 
@@ -108,33 +167,9 @@ static void decode_evt3(edgekit_evt_decoder *decoder, cursor *from) {
             state.vector_x = MIN(state.vector_x + state.pending_width, MAX_VECTOR_X);
             state.pending_width = 0;
         }
-        decode_evt3_frequent(&state, &at);
+        decode_evt3_run(&state, &at);
         if (safe_end(&at, 2) == at.in) break;
-        uint32_t word = load_word(at.in, 2), type = word >> 12;
-        if (EVT3_FREQUENT >> type & 1) continue;
-        at.in += 2;
-        if (type == EVT3_BASE) {
-            state.vector_x = word & 2047;
-            state.vector_p = word >> 11 & 1;
-            state.seen |= BIT(EVT3_BASE);
-            /* Sensors send vectors of 12, 12 and 8 pixels in a row, which are one of 32. */
-            if (at.in_end - at.in < 6) continue;
-            uint32_t a = load_word(at.in, 2), b = load_word(at.in + 2, 2), c = load_word(at.in + 4, 2);
-            if (a >> 12 != EVT3_VECTOR_12 || b >> 12 != EVT3_VECTOR_12 || c >> 12 != EVT3_VECTOR_8) continue;
-            state.pending = (a & 4095) | (b & 4095) << 12 | c << 24;
-            state.pending_width = 32;
-            at.in += 6;
-        } else if (type == EVT3_VECTOR_12 || type == EVT3_VECTOR_8) {
-            uint32_t width = type == EVT3_VECTOR_12 ? 12 : 8, bits = word & (BIT(width) - 1);
-            if (state.seen & BIT(EVT3_BASE))
-                state.pending = bits, state.pending_width = width;
-            else
-                state.skipped += __builtin_popcount(bits);
-        } else if (type == TIME_HIGH) {
-            int64_t high_us = extend_time(state.high_us, (word & 4095) << 12, 1 << 24);
-            if (high_us != state.high_us) state.low_us = 0;
-            state.high_us = high_us;
-        }
+        decode_evt3_word(&state, &at);
     }
     *decoder = state;
     *from = at;

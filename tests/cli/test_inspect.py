@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from edgekit import cli
+from tests.event_files import write_atis, write_dat, write_gen1_boxes
+from tests.evt_streams import some_events
 
 
 def run(*arguments):
@@ -44,3 +46,40 @@ def test_ctrl_c_exits_130(tmp_path, monkeypatch):
 
 def test_version():
     assert run("--version").stdout.startswith("edgekit 0.")
+
+
+def test_events(command, tmp_path):
+    events = some_events(70_000, 5000, 700_000)
+    events["t"][[100, 65_536]] -= 400
+    events["x"][:3] = 304
+    path = write_dat(tmp_path / "a.dat", events)
+    facts = json.loads(command("inspect", path, "--json")[1])
+    assert [facts[key] for key in ("events", "t_first_us", "t_last_us")] == [70_000, *events["t"][[0, -1]]]
+    assert [facts[key] for key in ("size", "steps_back", "events_outside", "notes")] == [[304, 240], 2, 3, []]
+    assert facts["rate_hz"] == pytest.approx(100_000, rel=1e-3)
+    path.write_bytes(path.read_bytes()[:-3])
+    code, text, _ = command("inspect", path)
+    assert code == 0 and "events: 69999\n" in text and "note: the file is cut short" in text
+
+
+def test_a_bin_file_is_told_by_its_content(command, tmp_path):
+    path = write_atis(tmp_path / "a.bin", some_events(1600, size=(240, 180)))  # a whole number of points too
+    facts = json.loads(command("inspect", path, "--json")[1])
+    assert (facts["events"], facts["size"]) == (1600, None)
+    np.random.default_rng(0).random((500, 4), np.float32).tofile(path)
+    assert json.loads(command("inspect", path, "--json")[1])["points"] == 500
+
+
+def test_a_data_set(command, tmp_path):
+    for part, count in (("train", 300), ("test", 0)):
+        write_dat(tmp_path / part / "a_td.dat", some_events(count))
+        write_gen1_boxes(tmp_path / part / "a_bbox.npy", [(1000, 5, 5, 50, 50, 1)])
+    facts = json.loads(command("inspect", tmp_path, "--json")[1])
+    assert (facts["format"], facts["recordings"], facts["events"]) == ("Gen1", 2, 300)
+    assert facts["parts"]["test"] == {"recordings": 1, "events": 0, "label_times": 1, "boxes": {"pedestrian": 1}}
+
+
+def test_an_unknown_format_names_the_known_ones(command, tmp_path):
+    (tmp_path / "a.xyz").write_bytes(b"data")
+    code, _, error = command("inspect", tmp_path / "a.xyz")
+    assert code == 2 and ".ply" in error and ".aedat4" in error

@@ -70,3 +70,4 @@ def test_the_core_is_clean_under_the_sanitisers(tmp_path, cpu_flags):
     cmake(HERE / "c", tmp_path, sanitisers, f"-DEDGEKIT_CPU_FLAGS={cpu_flags}", "-DCMAKE_C_FLAGS=-O1")
     for seed in range(3):
         call(tmp_path / "hostile_clouds", seed)
+        call(tmp_path / "hostile_streams", seed)

@@ -26,7 +26,7 @@ def looks_like_atis(path: Path) -> bool:
     times, size = _first_times(path), path.stat().st_size
     if len(times) < _TELLING_RECORDS:
         return size % _RECORD.itemsize == 0 and size % 16 != 0
-    return share_falling(times) < 0.05 and np.count_nonzero(times) > len(times) / 2
+    return share_falling(times) < 0.05 and int(np.count_nonzero(times)) > len(times) / 2
 
 
 class AtisEvents(EventRecording):

@@ -34,7 +34,7 @@ def _words(name: str) -> str:
     return re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name)).strip().lower()
 
 
-def _role(name: str) -> str | None:
+def role_of(name: str) -> str | None:
     words = [word for word in _words(name).split() if word not in ("event", "pixel")]
     return next((role for role, pattern in _NAMES.items() if words and re.fullmatch(pattern, words[0])), None)
 
@@ -43,7 +43,7 @@ def find_columns(names: Sequence[str]) -> tuple[int, ...] | None:
     """Where t, x, y and p are among these names, or None if one is missing."""
     places = []
     for role in _NAMES:
-        fitting = [place for place, name in enumerate(names) if _role(name) == role]
+        fitting = [place for place, name in enumerate(names) if role_of(name) == role]
         exact = [place for place in fitting if _words(names[place]) == role]
         if not fitting:
             return None
@@ -54,12 +54,19 @@ def find_columns(names: Sequence[str]) -> tuple[int, ...] | None:
     return tuple(found[0] for found in places)
 
 
+def require_columns(names: Sequence[str]) -> tuple[int, ...]:
+    places = find_columns(names)
+    if places is None:
+        raise ValueError(f"events need the columns t, x, y and p, not {', '.join(names):.100}")
+    return places
+
+
 def is_whole(values: np.ndarray) -> bool:
     return values.dtype.kind != "f" or bool((values == np.floor(values)).all())
 
 
 def share_falling(values: np.ndarray) -> float:
-    return np.count_nonzero(values[1:] < values[:-1]) / max(len(values) - 1, 1)
+    return int(np.count_nonzero(values[1:] < values[:-1])) / max(len(values) - 1, 1)
 
 
 def probe_ends(read_columns: Callable[[int, int], Sequence[np.ndarray]], count: int) -> list[np.ndarray]:
@@ -75,7 +82,8 @@ class Layout:
 
     places: tuple[int, ...]  # of t, x, y and p among the columns
     unit: str  # a key of MICROSECONDS_IN
-    note: str | None = None  # what was inferred, if it is unusual
+    stated_unit: str | None  # by the name of the column
+    note: str | None  # what was inferred, if it is unusual
 
     @classmethod
     def of(cls, probe: Sequence[np.ndarray], names: Sequence[str] | None = None) -> "Layout":
@@ -87,15 +95,13 @@ class Layout:
             if order != "txyp":
                 note = f"the columns have no names and are read as {', '.join(order)}"
         else:
-            found = find_columns(names)
-            if found is None:
-                raise ValueError(f"events need the columns t, x, y and p, not {', '.join(names):.100}")
-            places, time_name = found, _words(names[found[0]])
+            places = require_columns(names)
+            time_name = _words(names[places[0]])
             stated_unit = next((unit for unit, pattern in _UNITS.items() if re.search(pattern, time_name)), None)
         for role, place in zip("txyp", places, strict=True):
             if probe[place].dtype.kind not in "fiub" or probe[place].ndim != 1:
                 raise ValueError(f"{role} must be one number an event, not {probe[place].dtype} {probe[place].shape}")
-        return cls(places, stated_unit or _unit_of(probe[places[0]]), note)
+        return cls(places, stated_unit or _unit_of(probe[places[0]]), stated_unit, note)
 
     def events(self, columns: Sequence[np.ndarray]) -> np.ndarray:
         t, x, y, p = (columns[place] for place in self.places)

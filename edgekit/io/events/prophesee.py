@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +56,7 @@ def _size_in(header: dict[str, str]) -> tuple[object, object] | None:
         size
         for size, (sensors, systems) in _SENSOR_SIZES.items()
         if any(re.fullmatch(sensors, name, re.IGNORECASE) for name in names)
-        or (is_prophesee and header.get("system_id") in map(str, systems))
+        or (is_prophesee and header.get("system_id", "") in map(str, systems))
     ]
     return sizes[0] if len(sizes) == 1 else None
 
@@ -77,12 +77,21 @@ class RawEvents(EventRecording):
         if size := _size_in(header):
             self._state_size(*size)
 
+    def read(self) -> np.ndarray:
+        """In one piece, which saves joining the blocks."""
+        if self.path.stat().st_size == self._offset:
+            return super().read()
+        (events,) = self._decode([np.memmap(self.path, mode="r", offset=self._offset)])
+        return events
+
     def _blocks(self) -> Iterator[np.ndarray]:
-        decoder = EventDecoder(self.format)
-        with self.path.open("rb") as file:
+        with self.path.open("rb", buffering=0) as file:
             file.seek(self._offset)
-            while data := file.read(_READ_BYTES):
-                yield decoder.decode(data)
+            yield from self._decode(iter(lambda: file.read(_READ_BYTES), b""))
+
+    def _decode(self, chunks: Iterable[bytes | np.ndarray]) -> Iterator[np.ndarray]:
+        decoder = EventDecoder(self.format)
+        yield from map(decoder.decode, chunks)
         if decoder.partial_bytes:
             self._note_cut("inside a word")
         if decoder.skipped:

@@ -9,18 +9,16 @@ import numpy as np
 
 from edgekit_runtime import EdgekitError
 
-from ..files import blame, has_content, is_title, number, split_fields
-from .columns import Layout, find_columns
+from ..files import blame, has_content, number, split_fields
+from .columns import Layout, is_whole
 from .recording import EventRecording
+from .text_header import plain_booleans, read_header
 
 _BLOCK_CHARACTERS = 2**18
 _MAX_LINE_CHARACTERS = 2**16
-_MAX_HEADER_LINES = 1000
+_NO_ROWS = np.empty((0, 4))
 _TAIL_BYTES = 2**14
-_GEOMETRY = re.compile(r"geometry\W*(\d+)\s*[,;x ]\s*(\d+)", re.IGNORECASE)
-_SIDES = re.compile(r"\b(width|height)\W{1,3}(\d+)|\b([xy])@(\d+)", re.IGNORECASE)
-_SIZE_ROW = re.compile(r"\W*(\d+)[\s,;x\"]+(\d+)\W*")
-_BOOLEANS = {"true": "1", "false": "0"}
+_GROUPED, _TELLING_ROWS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}"), 10
 
 
 class TextEvents(EventRecording):
@@ -28,12 +26,13 @@ class TextEvents(EventRecording):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._header_lines, self._width, self._commas_separate = 0, 4, False
-        self._wanted = (0, 1, 2, 3)
-        with blame(path):
-            names = self._read_header()
-            head = next(self._tables(), np.empty((0, len(self._wanted))))
-            self._layout = Layout.of(list(np.concatenate([head, self._tail()]).T), names)
+        with blame(path), self._open() as file:
+            self._header = read_header(iter(lambda: self._line(file), ""))
+            probe = np.concatenate([next(self._tables(), _NO_ROWS), self._tail()])
+            self._layout = Layout.of(list(probe.T), self._header.names)
+            self._refuse_grouped_digits(probe)
+        if self._header.size:
+            self._state_size(*self._header.size)
         if self._layout.note:
             self.note(self._layout.note)
 
@@ -46,47 +45,17 @@ class TextEvents(EventRecording):
             raise EdgekitError(f"{self.path}: has a line of over {_MAX_LINE_CHARACTERS:,} characters")
         return line
 
-    def _read_header(self) -> list[str] | None:
-        """Takes in what stands above the first event, and gives the names of t, x, y and p if they are there."""
-        titles: list[str] = []
-        with self._open() as file:
-            while line := self._line(file):
-                if "\0" in line:
-                    raise ValueError("is not UTF-8 text")
-                is_content = has_content(line.strip())
-                if is_content and (size := _SIZE_ROW.fullmatch(line)) and line.endswith("\n") and not self.size:
-                    self._state_size(*map(int, size.groups()))
-                elif is_content and not is_title(split_fields(_plain_booleans(line))):
-                    break
-                titles.append(line.strip())
-                if len(titles) > _MAX_HEADER_LINES:
-                    raise ValueError(f"has no row of numbers in its first {_MAX_HEADER_LINES:,} lines")
-        self._header_lines = len(titles)
-        self._read_size(" ".join(titles))
-        names = next(filter(None, map(_column_names, reversed(titles))), None)
-        if line:
-            self._width = len(split_fields(line))
-            self._commas_separate = len(split_fields(line.replace(",", "."))) < self._width
-        elif names is None and not self.size and any(map(has_content, titles)):
-            raise ValueError("unknown format: --events needs rows of the numbers t, x, y, p")
-        if names is None:
-            if self._width != 4:
-                raise ValueError(f"line {len(titles) + 1} has {self._width} columns; name t, x, y and p in a first row")
-            return None
-        places = find_columns(names) or ()
-        # pandas and R leave the column of row numbers without a name.
-        unnamed = int(bool(line) and self._width == len(names) + 1)
-        self._width = len(names) + unnamed
-        self._wanted = tuple(place + unnamed for place in places)
-        return [names[place] for place in places]
-
-    def _read_size(self, header: str) -> None:
-        sides = {(word or axis)[0].lower(): int(a or b) for word, a, axis, b in _SIDES.findall(header)}
-        width, height = sides.get("w", sides.get("x")), sides.get("h", sides.get("y"))
-        if found := _GEOMETRY.search(header):
-            self._state_size(*map(int, found.groups()))
-        elif width and height:
-            self._state_size(width, height)
+    def _refuse_grouped_digits(self, probe: np.ndarray) -> None:
+        """Times such as 123.811 may be seconds, milliseconds, or microseconds with their thousands marked."""
+        column = self._layout.places[0]
+        if len(probe) < _TELLING_ROWS or self._layout.stated_unit in ("s", "ms"):
+            return
+        first, thousandths = self._header.first_row[self._header.wanted[column]], probe[:, column] * 1000
+        if _GROUPED.fullmatch(first) and not is_whole(probe[:, column]) and is_whole(thousandths.round(3)):
+            raise ValueError(
+                f"line {len(self._header.lines) + 1}: the unit of the time '{first}' is unclear; name the column t_s "
+                f"or t_ms, or write microseconds without separators"
+            )
 
     def _tail(self) -> np.ndarray:
         """Some last rows: the first ones may all have the time 0, which says nothing of its unit."""
@@ -97,14 +66,14 @@ class TextEvents(EventRecording):
         try:
             return self._parse("\n".join(lines), 0)
         except EdgekitError:  # reading gets there too, and knows the line's number
-            return np.empty((0, len(self._wanted)))
+            return _NO_ROWS
 
     def _tables(self) -> Iterator[np.ndarray]:
         """The wanted columns, a block of rows at a time."""
         with self._open() as file:
-            for _ in range(self._header_lines):
+            for _ in range(len(self._header.lines)):
                 self._line(file)
-            lines_before = self._header_lines
+            lines_before = len(self._header.lines)
             while text := file.read(_BLOCK_CHARACTERS) + self._line(file):
                 whole, newline, last = text.rpartition("\n")
                 table = self._parse(whole, lines_before)
@@ -117,8 +86,8 @@ class TextEvents(EventRecording):
             row = self._parse(line, lines_before)
         except EdgekitError:
             row = None
-        if row is not None and len(row) and len(before) and self._width - 1 in self._wanted:
-            column = self._wanted.index(self._width - 1)
+        if row is not None and len(row) and len(before) and self._header.width - 1 in self._header.wanted:
+            column = self._header.wanted.index(self._header.width - 1)
             clock = before[:, column]
             if clock[-1] > max(clock[0], 1) and (np.diff(clock) >= 0).all() and row[0, column] < clock[-1]:
                 row = None
@@ -127,45 +96,34 @@ class TextEvents(EventRecording):
         return before[:0] if row is None else row
 
     def _parse(self, text: str, lines_before: int) -> np.ndarray:
-        plain = _plain_booleans(text).replace(",", " " if self._commas_separate else ".")
+        plain = plain_booleans(text).replace(",", " " if self._header.commas_separate else ".")
         plain = plain.replace(";", " ").replace('"', " ")
         if not plain or plain.isspace():
-            return np.empty((0, len(self._wanted)))
+            return _NO_ROWS
         try:
             table = np.loadtxt(plain.split("\n"), comments=None, ndmin=2)
-            if table.shape[1] == self._width and np.isfinite(table).all():
-                return table[:, self._wanted]
+            if table.shape[1] == self._header.width and np.isfinite(table).all():
+                return table[:, self._header.wanted]
         except ValueError:
             pass
-        rows = []
-        for line_number, line in enumerate(_plain_booleans(text).split("\n"), start=lines_before + 1):
-            if has_content(line):
+        return self._parse_lines(text, lines_before)
+
+    def _parse_lines(self, text: str, lines_before: int) -> np.ndarray:
+        rows, width = [], self._header.width
+        titles = {line for line in self._header.lines if not line[:1].isdigit()}  # joined files repeat them
+        for line_number, line in enumerate(map(str.strip, text.replace("\ufeff", "").split("\n")), lines_before + 1):
+            if has_content(line) and line not in titles:
                 with blame(f"{self.path}, line {line_number:,}"):
-                    fields = split_fields(line)
-                    if len(fields) != self._width:
-                        raise ValueError(f"has {len(fields)} columns, not {self._width}")
-                    rows.append([number(fields[place]) for place in self._wanted])
-        return np.array(rows).reshape(-1, len(self._wanted))
+                    fields = split_fields(plain_booleans(line))
+                    if line[0] not in ",;":  # empty cells at either end have been stripped, so only these are certain
+                        fields += [""] * min(width - len(fields), len(line) - len(line.rstrip(",;")))
+                    if len(fields) != width:
+                        raise ValueError(f"has {len(fields)} columns, not {width}")
+                    rows.append([number(fields[place]) for place in self._header.wanted])
+        return np.array(rows).reshape(-1, 4)
 
     def _blocks(self) -> Iterator[np.ndarray]:
         for table in self._tables():
             with blame(self.path):
                 events = self._layout.events(list(table.T))
             yield events
-
-
-def _plain_booleans(text: str) -> str:
-    text = text.lower()
-    for word, digit in _BOOLEANS.items():
-        text = text.replace(word, digit)
-    return text
-
-
-def _column_names(line: str) -> list[str] | None:
-    """The names in a row of titles or a comment, if t, x, y and p are among them."""
-    line = re.sub(r"^[#%/\s]*(?:[\w ]+:|.*\bformat is\b)?", "", line, flags=re.IGNORECASE)
-    line = re.sub(r"\s*[(\[]([^)\]]*)[)\]]", lambda unit: "_" + re.sub(r"\W", "_", unit[1]), line)
-    separator = next((mark for mark in ";,\t" if mark in line), None)
-    names = [name.strip(" \t\"'") for name in line.strip(",; \t").split(separator)]
-    names = [name for name in names if name]
-    return names if find_columns(names) else None
