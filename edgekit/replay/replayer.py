@@ -1,6 +1,7 @@
 """Starts a bundle's edgekit-run, and replays scans and tensors through it."""
 
 import contextlib
+import fcntl
 import math
 import os
 import shutil
@@ -24,6 +25,7 @@ from edgekit_runtime.pipeline import port_array
 PLACES = ("local",)
 # A longer pause between recorded scans is a hole in the recording, and is replayed as one period.
 MAX_GAP_PERIODS = 1.5
+PIPE_BYTES = 2**20  # the two processes take turns each time that the pipe is full
 NEVER_NS = 2**63 - 1
 
 ffi.cdef(declarations("src/runner/protocol.h"))
@@ -142,6 +144,8 @@ class Replayer:
         with self._command() as command, tempfile.TemporaryFile() as complaints:
             process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=complaints)
             assert process.stdin and process.stdout
+            with contextlib.suppress(PermissionError):  # a user's pipes have a quota
+                fcntl.fcntl(process.stdin, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
             try:
                 yield process.stdin, process.stdout
             except BrokenPipeError:

@@ -84,6 +84,8 @@ def _steady_clock(events: Events, size: Size, newest_us: int) -> np.ndarray:
     """The newest time after each event, up to the first break."""
     inside = (events["x"] < size[0]) & (events["y"] < size[1])
     times_us = np.concatenate([[newest_us], events["t"]])
+    if inside.all() and (times_us[1:] >= times_us[:-1]).all() and int(times_us[-1]) - newest_us <= MAX_SILENCE_US:
+        return times_us[1:]  # as nearly always, and several times quicker
     times_us[1:][~inside] = NO_TIME
     clock_us = np.maximum.accumulate(times_us)
     # Unsigned, because corrupt times may be further apart than int64 holds.

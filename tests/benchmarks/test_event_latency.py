@@ -1,0 +1,122 @@
+"""Real events in real time through edgekit-run, on one core. A figure counts only if that core was free."""
+
+import functools
+import math
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from edgekit.accept.events.timing import EventTiming
+from edgekit.compile import compile_bundle
+from edgekit.event_config import EventsConfig
+from edgekit.io import open_events, write_events
+from edgekit.models.ssla_weights import write_event_weights
+from edgekit.replay import Replayer
+from edgekit.replay.events import EventReplay
+from edgekit.replay.schedule import first_ticks, looped_stretches, periodic_requests
+from edgekit_runtime import Camera, load_camera
+from tests.ssla_weights import seeded_model
+
+PEDRO = Camera(346, 260)
+PERIOD_US = 20_000
+SAMPLES = {"gen3": "evt2_sample.raw", "gen4": "evt3_sample.raw"}
+LOWEST_HZ, HIGHEST_HZ, BISECTIONS = 50_000, 6_400_000, 7  # to 4%
+
+
+@pytest.fixture(scope="module")
+def plain_bundle(tmp_path_factory, board):
+    """For a size: stream mode with no front end, and the preset's decoding. Speed does not depend on the weights."""
+
+    @functools.cache
+    def compiled(size):
+        folder = tmp_path_factory.mktemp(size)
+        config = EventsConfig(size=size, front_end={"rows": 0, "fire": 0, "max_rate_hz": 0})
+        write_event_weights(folder / "seeded.safetensors", seeded_model(size), config)
+        compile_bundle("events", folder / "bundle", board, {"events": folder / "seeded.safetensors"})
+        return folder / "bundle"
+
+    return compiled
+
+
+@pytest.fixture
+def pedro_at(shared, tmp_path):
+    """One PEDRo window, its times stretched to a mean rate."""
+
+    def stretched(rate_hz):
+        events = open_events(shared / "data" / "pedro" / "numpy" / "train" / "frame0013230.npy").read()
+        times_us = events["t"] - events["t"][0]
+        events["t"] = np.rint(times_us * (len(events) * 1e6 / rate_hz / times_us[-1]))
+        write_events(tmp_path / "stretched.npy", events)
+        return open_events(tmp_path / "stretched.npy")
+
+    return stretched
+
+
+def replayed(bundle, recording, camera, duration_s):
+    replay, timing = EventReplay(Replayer(bundle), camera, budget_us=200), EventTiming(PERIOD_US)
+    requests = periodic_requests(looped_stretches(recording, camera.size), PERIOD_US)
+    for result in replay.results(first_ticks(requests, round(duration_s * 1e6 / PERIOD_US))):
+        timing.add(result)
+    timing.totals = replay.totals
+    return timing.summary()
+
+
+def record(benchmark, summary):
+    counts, event_us, boxes_ms = summary["counts"], summary["event_us"], summary["boxes_ms"]
+    benchmark.extra_info.update(summary)
+    print(
+        f"\n{benchmark.name}: {summary['events_per_s']:,.0f} events/s, of which "
+        f"{counts['processed'] / summary['duration_s']:,.0f} processed; p50 {event_us['p50']:.1f} us, "
+        f"p99 {event_us['p99']:.1f} us, {counts['late']:,} late, {counts['shed']:,} shed; "
+        f"boxes p50 {boxes_ms['p50']:.3f} ms, p99 {boxes_ms['p99']:.3f} ms; "
+        f"{summary['peak_rss_bytes'] / 1e6:.0f} MB; preempted for {summary['preempted_ms']:.1f} ms"
+    )
+
+
+@pytest.mark.parametrize("rate_hz", [150_000, 1_000_000])
+def test_latency(benchmark, plain_bundle, pedro_at, rate_hz):
+    record(benchmark, benchmark.pedantic(replayed, (plain_bundle("S"), pedro_at(rate_hz), PEDRO, 2)))
+
+
+@pytest.mark.parametrize("size", "SBML")
+def test_highest_rate_without_shedding(benchmark, plain_bundle, pedro_at, size):
+    def bisect(bundle):
+        low_hz, high_hz, best = LOWEST_HZ, HIGHEST_HZ, None
+        for _ in range(BISECTIONS):
+            rate_hz = math.sqrt(low_hz * high_hz)
+            summary = replayed(bundle, pedro_at(rate_hz), PEDRO, 0.4)
+            low_hz, high_hz, best = (
+                (low_hz, rate_hz, best) if summary["counts"]["shed"] else (rate_hz, high_hz, summary)
+            )
+        assert best, "it shed at every rate; is the core free?"
+        return best
+
+    record(benchmark, benchmark.pedantic(bisect, (plain_bundle(size),)))
+
+
+@pytest.mark.parametrize("profiled", [True, False], ids=["profile", "plain"])
+@pytest.mark.parametrize("camera", SAMPLES)
+def test_prophesee_sample(benchmark, shared, event_bundle, camera, profiled):
+    recording = open_events(shared / "data" / "events_prophesee" / SAMPLES[camera])
+    profile = load_camera(camera if profiled else None, recording.size)
+    record(benchmark, benchmark.pedantic(replayed, (event_bundle, recording, profile, 1)))
+
+
+@pytest.mark.parametrize("loops", [1, 60])
+def test_the_run_command(benchmark, shared, event_bundle, loops, tmp_path):
+    """Start-up included, on the EVT2 sample as a DAT file: 0.5 and 32 million events."""
+    recording = open_events(shared / "data" / "events_prophesee" / SAMPLES["gen3"])
+    events = recording.read()
+
+    def looped():
+        for _ in range(loops):
+            yield events
+            events["t"] += np.ptp(events["t"]) + 1
+
+    write_events(tmp_path / "events.dat", looped(), recording.size)
+    peak = "print(*(line for line in open('/proc/self/status') if 'VmHWM' in line))"
+    script = f"import atexit, edgekit.cli; atexit.register(lambda: {peak}); edgekit.cli.main()"
+    arguments = ["run", event_bundle, "--events", tmp_path / "events.dat", "-o", tmp_path / "results.jsonl"]
+    benchmark.pedantic(subprocess.run, ([sys.executable, "-c", script, *arguments],), {"check": True}, rounds=2)
