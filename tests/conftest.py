@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -42,3 +43,23 @@ def short_drive(tmp_path_factory):
     folder = tmp_path_factory.mktemp("simulated") / "drive"
     write_drive(folder, load_sensor("hdl64e"), frames=4, seed=1)
     return folder
+
+
+@pytest.fixture(scope="session")
+def ssla_bundle(tmp_path_factory):
+    """Compiles seeded weights as an imported checkpoint, so without a front end. Tests must not change the result."""
+    import safetensors.torch
+
+    from edgekit.compile import compile_bundle
+    from tests.ssla_weights import seeded_model
+
+    @functools.cache
+    def compiled(size, mode, *settings, precision="fp32", board="host"):
+        folder = tmp_path_factory.mktemp(f"ssla-{size}-{mode}")
+        weights = {"events": folder / "weights.safetensors"}
+        safetensors.torch.save_file(seeded_model(size).state_dict(), weights["events"])
+        settings = ["events.max_window_events=30000", *(["events.mode=stream"] * (mode == "stream")), *settings]
+        compile_bundle("events", folder / "bundle", board, weights, settings, precision)
+        return folder / "bundle"
+
+    return compiled

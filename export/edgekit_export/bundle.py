@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from edgekit_runtime.bundle import FORMAT_VERSION, MANIFEST, RUNNER, sha256_of
+from edgekit_runtime.cameras import CAMERAS, camera_fields
 from edgekit_runtime.native import sensor_fields
 from edgekit_runtime.sensors import SENSORS
 from edgekit_runtime.zig import INCLUDE
@@ -77,7 +78,8 @@ def write_program(folder: Path, graph: Graph, lane: Lane, board: Board) -> dict[
     for path in (INCLUDE / "edgekit.h", TEMPLATES / "edgekit-config.cmake", TEMPLATES / "edgekit.pc"):
         shutil.copyfile(path, folder / path.name)
     sensors = {name: sensor_fields(sensor) for name, sensor in SENSORS.items()}
-    (folder / "edgekit_sensors.h").write_text(render("edgekit_sensors.h.jinja", sensors=sensors))
+    cameras = {name: camera_fields(camera) for name, camera in CAMERAS.items()}
+    (folder / "edgekit_sensors.h").write_text(render("edgekit_sensors.h.jinja", sensors=sensors, cameras=cameras))
     return {
         "board": board.model_dump(),
         "precision": "fp32",

@@ -91,10 +91,15 @@ def load_camera(source: CameraSource | None, size: Sequence[int] | None = None) 
     return camera
 
 
+def camera_fields(camera: Camera) -> dict[str, Any]:
+    """The fields of an edgekit_camera after its size, in order, with 0 for the pointer to the hot pixels."""
+    values = {**vars(camera), "hot_pixels": 0, "hot_pixel_count": len(camera.hot_pixels)}
+    return {name: values[name] for name, _field in ffi.typeof("edgekit_camera").fields[1:]}
+
+
 class CameraView:
     """An edgekit_camera, and the list that it points to."""
 
     def __init__(self, camera: Camera) -> None:
         self.pixels = ffi.new("uint16_t[]", [value for pixel in camera.hot_pixels for value in pixel])
-        fields = {**vars(camera), "hot_pixels": self.pixels, "hot_pixel_count": len(camera.hot_pixels)}
-        self.struct = new_struct("edgekit_camera", **fields)
+        self.struct = new_struct("edgekit_camera", **{**camera_fields(camera), "hot_pixels": self.pixels})

@@ -9,3 +9,7 @@ target_link_libraries(detect PRIVATE edgekit::static)
 
 add_executable(detect_shared detect.c)
 target_link_libraries(detect_shared PRIVATE edgekit::shared)
+
+# Needs a bundle with an event detector to run.
+add_executable(detect_events detect_events.c)
+target_link_libraries(detect_events PRIVATE edgekit::static)

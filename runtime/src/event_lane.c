@@ -56,7 +56,7 @@ static edgekit_status lay_out(event_lane *lane, const edgekit_ssla_model *model,
     if (config->event_budget_ns < 0) return EDGEKIT_BAD_ARGUMENT;
     carve(arena, sizeof *lane);
     lane->filter = carve(arena, filter_bytes);
-    ssla_lay_out(&lane->net, model, &lane->view, arena);
+    edgekit_ssla_lay_out(&lane->net, model, &lane->view, arena);
     const size_t cells = ssla_cells(&lane->net, SSLA_STAGES - 1);
     lane->live = carve(arena, cells);
     lane->raw = carve(arena, cells * (size_t)(EDGEKIT_BOX_CHANNELS + model->settings.head.classes) * sizeof(float));
@@ -67,13 +67,13 @@ static edgekit_status lay_out(event_lane *lane, const edgekit_ssla_model *model,
     lane->queue = carve(arena, QUEUE_EVENTS * sizeof(edgekit_event));
     lane->arrivals_ns = carve(arena, QUEUE_EVENTS * sizeof(int64_t));
     if (model->settings.windowed)
-        ssla_window_lay_out(&lane->window, &lane->net, arena);
+        edgekit_ssla_window_lay_out(&lane->window, &lane->net, arena);
     else
-        ssla_stream_lay_out(&lane->stream, &lane->net, arena);
+        edgekit_ssla_stream_lay_out(&lane->stream, &lane->net, arena);
     return EDGEKIT_OK;
 }
 
-edgekit_status event_lane_bytes(const edgekit_ssla_model *model, const edgekit_config *config, size_t *bytes) {
+edgekit_status edgekit_event_lane_bytes(const edgekit_ssla_model *model, const edgekit_config *config, size_t *bytes) {
     carver arena = {0};
     event_lane measured;
     TRY(lay_out(&measured, model, config, &arena));
@@ -121,9 +121,9 @@ static void record_latency(event_lane *lane, int64_t latency_ns) {
 static void process(event_lane *lane, const edgekit_event *events, int32_t count) {
     call_hook(lane, lane->config->on_begin, EVENT_NETWORK_STEP);
     if (lane->settings->windowed)
-        lane->counts.over_capacity += ssla_window_push(&lane->window, &lane->net, events, count);
+        lane->counts.over_capacity += edgekit_ssla_window_push(&lane->window, &lane->net, events, count);
     else
-        ssla_stream_push(&lane->stream, &lane->net, events, count);
+        edgekit_ssla_stream_push(&lane->stream, &lane->net, events, count);
     lane->counts.processed += count;
     call_hook(lane, lane->config->on_end, EVENT_NETWORK_STEP);
 }
@@ -131,7 +131,7 @@ static void process(event_lane *lane, const edgekit_event *events, int32_t count
 /* Picks about `allowance` of the queued events, and sheds the others. */
 static int32_t choose(event_lane *lane, uint64_t head, int32_t count, int32_t allowance) {
     for (int32_t i = 0; i < count; i++) shedder_count(&lane->shedder, &lane->queue[(head + i) % QUEUE_EVENTS]);
-    shedder_share(&lane->shedder, MIN(allowance, REALTIME_BATCH - 2 * SHED_REGIONS));
+    edgekit_shedder_share(&lane->shedder, MIN(allowance, REALTIME_BATCH - 2 * SHED_REGIONS));
     int32_t kept = 0;
     for (int32_t i = 0; i < count && kept < REALTIME_BATCH; i++) {
         const size_t at = (head + i) % QUEUE_EVENTS;
@@ -148,8 +148,8 @@ static int32_t serve_in_time(event_lane *lane, uint64_t head, int32_t backlog) {
     const edgekit_event *events = lane->queue + head % QUEUE_EVENTS;
     const int64_t *arrivals_ns = lane->arrivals_ns + head % QUEUE_EVENTS;
     int64_t start_ns = now_ns(lane);
-    if (lane->threaded) shedder_idled(&lane->shedder, start_ns - lane->idle_since_ns);
-    const int32_t allowance = shedder_allowance(&lane->shedder, backlog, start_ns - arrivals_ns[0]);
+    if (lane->threaded) edgekit_shedder_idled(&lane->shedder, start_ns - lane->idle_since_ns);
+    const int32_t allowance = edgekit_shedder_allowance(&lane->shedder, backlog, start_ns - arrivals_ns[0]);
     int32_t count = in_a_row(head, MIN(backlog, REALTIME_BATCH)), taken = count;
     if (allowance < backlog) {
         count = choose(lane, head, taken = backlog, allowance);
@@ -160,10 +160,10 @@ static int32_t serve_in_time(event_lane *lane, uint64_t head, int32_t backlog) {
     lane->idle_since_ns = now_ns(lane);
     for (int32_t i = 0; i < count; i++) record_latency(lane, lane->idle_since_ns - arrivals_ns[i]);
     if (lane->net.waiting >= HEAD_BATCH) {
-        ssla_run_head(&lane->net);
+        edgekit_ssla_run_head(&lane->net);
         lane->idle_since_ns = now_ns(lane);
     }
-    shedder_served(&lane->shedder, count, lane->idle_since_ns - start_ns);
+    edgekit_shedder_served(&lane->shedder, count, lane->idle_since_ns - start_ns);
     return taken;
 }
 
@@ -223,25 +223,25 @@ static void reset_network(event_lane *lane) {
     drain(lane);
     lock(lane);
     if (lane->settings->windowed)
-        ssla_window_reset(&lane->window, &lane->net);
+        edgekit_ssla_window_reset(&lane->window, &lane->net);
     else
-        ssla_stream_reset(&lane->stream, &lane->net);
+        edgekit_ssla_stream_reset(&lane->stream, &lane->net);
     unlock(lane);
 }
 
-void event_lane_reset(event_lane *lane) {
+void edgekit_event_lane_reset(event_lane *lane) {
     edgekit_filter_reset(lane->filter);
     reset_network(lane);
 }
 
-edgekit_status event_lane_start(event_lane *lane, const edgekit_ssla_model *model, const edgekit_config *config,
-                                int32_t first_step) {
+edgekit_status edgekit_event_lane_start(event_lane *lane, const edgekit_ssla_model *model, const edgekit_config *config,
+                                        int32_t first_step) {
     TRY(lay_out(lane, model, config, &(carver){(char *)lane, 0}));
     lane->width = config->camera->width, lane->height = config->camera->height;
     lane->first_step = first_step;
     lane->budget_ns = config->event_budget_ns ? config->event_budget_ns : model->settings.budget_ns;
     edgekit_filter_create(config->camera, &model->settings.front_end, lane->filter);
-    shedder_start(&lane->shedder, &lane->view, lane->budget_ns);
+    edgekit_shedder_start(&lane->shedder, &lane->view, lane->budget_ns);
     reset_network(lane);
     if (!lane->threaded) return EDGEKIT_OK;
     pthread_mutex_init(&lane->mutex, NULL);
@@ -252,7 +252,7 @@ edgekit_status event_lane_start(event_lane *lane, const edgekit_ssla_model *mode
     return EDGEKIT_NO_THREADS;
 }
 
-void event_lane_stop(event_lane *lane) {
+void edgekit_event_lane_stop(event_lane *lane) {
     if (!lane->threaded) return;
     atomic_store(&lane->stopping, true);
     wake(lane);
@@ -280,13 +280,13 @@ static size_t enqueue(event_lane *lane, const edgekit_event *events, size_t coun
     return read;
 }
 
-void event_lane_push(event_lane *lane, const edgekit_event *events, size_t count, int64_t arrival_ns) {
+void edgekit_event_lane_push(event_lane *lane, const edgekit_event *events, size_t count, int64_t arrival_ns) {
     if (!count) return;
     const bool realtime = lane->config->realtime;
     if (realtime) {
         const int64_t start_ns = now_ns(lane);
         lane->newest_arrival_ns = arrival_ns > 0 ? arrival_ns : start_ns;
-        if (!lane->threaded) shedder_idled(&lane->shedder, start_ns - lane->idle_since_ns);
+        if (!lane->threaded) edgekit_shedder_idled(&lane->shedder, start_ns - lane->idle_since_ns);
     }
     /* An event outside the sensor may be corrupt, and its time with it. */
     const edgekit_event *last = events + count - 1;
@@ -305,7 +305,7 @@ void event_lane_push(event_lane *lane, const edgekit_event *events, size_t count
     if (!lane->threaded) drain_and_rewind(lane);
 }
 
-edgekit_status event_lane_boxes(event_lane *lane, const int64_t *t_us, edgekit_event_result *result) {
+edgekit_status edgekit_event_lane_boxes(event_lane *lane, const int64_t *t_us, edgekit_event_result *result) {
     const int64_t start_ns = now_ns(lane), newest_us = edgekit_filter_time_us(lane->filter);
     int64_t at_us = t_us ? MAX(*t_us, newest_us) : newest_us == INT64_MIN ? 0 : newest_us;
     if (!t_us && lane->config->realtime && newest_us != INT64_MIN &&
@@ -322,9 +322,9 @@ edgekit_status event_lane_boxes(event_lane *lane, const int64_t *t_us, edgekit_e
     call_hook(lane, lane->config->on_begin, EVENT_BOXES_STEP);
     lock(lane);
     if (lane->settings->windowed)
-        ssla_window_read(&lane->window, net, at_us, lane->live);
+        edgekit_ssla_window_read(&lane->window, net, at_us, lane->live);
     else
-        ssla_stream_read(&lane->stream, net, at_us, lane->live);
+        edgekit_ssla_stream_read(&lane->stream, net, at_us, lane->live);
     /* The lane goes on while the copy is decoded. */
     memcpy(lane->raw, net->raw, ssla_cells(net, SSLA_STAGES - 1) * channels * sizeof(float));
     unlock(lane);
@@ -335,7 +335,7 @@ edgekit_status event_lane_boxes(event_lane *lane, const int64_t *t_us, edgekit_e
     return status;
 }
 
-void event_lane_counts(event_lane *lane, edgekit_event_counts *counts) {
+void edgekit_event_lane_counts(event_lane *lane, edgekit_event_counts *counts) {
     lock(lane);
     *counts = lane->counts;
     counts->queued = queued(lane);

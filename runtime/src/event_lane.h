@@ -13,15 +13,15 @@ static inline bool event_lane_has_thread(const edgekit_config *config) {
     return config->realtime && config->threads > 1;
 }
 
-edgekit_status event_lane_bytes(const edgekit_ssla_model *model, const edgekit_config *config, size_t *bytes);
-/* `lane` is an arena of the size that event_lane_bytes gave. The config has a clock, and outlives the lane. Hooks get
- * the steps numbered from `first_step`. */
-edgekit_status event_lane_start(event_lane *lane, const edgekit_ssla_model *model, const edgekit_config *config,
-                                int32_t first_step);
-void event_lane_stop(event_lane *lane);
-void event_lane_reset(event_lane *lane);
-void event_lane_push(event_lane *lane, const edgekit_event *events, size_t count, int64_t arrival_ns);
-edgekit_status event_lane_boxes(event_lane *lane, const int64_t *t_us, edgekit_event_result *result);
-void event_lane_counts(event_lane *lane, edgekit_event_counts *counts);
+edgekit_status edgekit_event_lane_bytes(const edgekit_ssla_model *model, const edgekit_config *config, size_t *bytes);
+/* `lane` is an arena of the size that edgekit_event_lane_bytes gave. The config has a clock, and outlives the lane.
+ * Hooks get the steps numbered from `first_step`. */
+edgekit_status edgekit_event_lane_start(event_lane *lane, const edgekit_ssla_model *model, const edgekit_config *config,
+                                        int32_t first_step);
+void edgekit_event_lane_stop(event_lane *lane);
+void edgekit_event_lane_reset(event_lane *lane);
+void edgekit_event_lane_push(event_lane *lane, const edgekit_event *events, size_t count, int64_t arrival_ns);
+edgekit_status edgekit_event_lane_boxes(event_lane *lane, const int64_t *t_us, edgekit_event_result *result);
+void edgekit_event_lane_counts(event_lane *lane, edgekit_event_counts *counts);
 
 #endif

@@ -45,7 +45,7 @@ static edgekit_status lay_out(const edgekit_bundle *bundle, const edgekit_config
     size_t window_bytes = 0, event_bytes = 0;
     if (bundle->window) TRY(edgekit_window_bytes(config->sensor, bundle->window, &window_bytes));
     if (bundle->events && (config->camera || !bundle->window))
-        TRY(event_lane_bytes(bundle->events, config, &event_bytes));
+        TRY(edgekit_event_lane_bytes(bundle->events, config, &event_bytes));
 
     const int32_t frame_threads = config->threads - (event_bytes && event_lane_has_thread(config));
     p->pool.threads = bundle->kernel_count ? MAX(frame_threads, 1) : 1;
@@ -87,7 +87,8 @@ edgekit_status edgekit_create(const edgekit_bundle *bundle, const edgekit_config
     if (bundle->window) edgekit_window_create(config->sensor, bundle->window, p->context.window);
     TRY(edgekit_pool_start(&p->pool));
     const edgekit_status status =
-        p->events ? event_lane_start(p->events, bundle->events, &p->config, bundle->frame_lane.step_count) : EDGEKIT_OK;
+        p->events ? edgekit_event_lane_start(p->events, bundle->events, &p->config, bundle->frame_lane.step_count)
+                  : EDGEKIT_OK;
     if (status == EDGEKIT_OK)
         *pipeline = p;
     else
@@ -96,7 +97,7 @@ edgekit_status edgekit_create(const edgekit_bundle *bundle, const edgekit_config
 }
 
 void edgekit_destroy(edgekit_pipeline *p) {
-    if (p && p->events) event_lane_stop(p->events);
+    if (p && p->events) edgekit_event_lane_stop(p->events);
     if (p) edgekit_pool_stop(&p->pool);
 }
 
@@ -154,7 +155,7 @@ edgekit_status edgekit_push_scan(edgekit_pipeline *p, const edgekit_scan *scan, 
 edgekit_status edgekit_reset(edgekit_pipeline *p) {
     if (!p) return EDGEKIT_NULL_POINTER;
     if (p->context.window) edgekit_window_reset(p->context.window);
-    if (p->events) event_lane_reset(p->events);
+    if (p->events) edgekit_event_lane_reset(p->events);
     return EDGEKIT_OK;
 }
 
@@ -166,7 +167,7 @@ static edgekit_status check_events(const edgekit_pipeline *p) {
 edgekit_status edgekit_push_events(edgekit_pipeline *p, const edgekit_event *events, size_t count, int64_t arrival_ns) {
     TRY(check_events(p));
     if (count && !events) return EDGEKIT_NULL_POINTER;
-    event_lane_push(p->events, events, count, arrival_ns);
+    edgekit_event_lane_push(p->events, events, count, arrival_ns);
     return EDGEKIT_OK;
 }
 
@@ -174,14 +175,14 @@ edgekit_status edgekit_event_boxes(edgekit_pipeline *p, const int64_t *t_us, edg
     TRY(check_events(p));
     if (!result) return EDGEKIT_NULL_POINTER;
     if (result->struct_size != sizeof *result) return EDGEKIT_BAD_STRUCT_SIZE;
-    return event_lane_boxes(p->events, t_us, result);
+    return edgekit_event_lane_boxes(p->events, t_us, result);
 }
 
 edgekit_status edgekit_get_event_counts(edgekit_pipeline *p, edgekit_event_counts *counts) {
     TRY(check_events(p));
     if (!counts) return EDGEKIT_NULL_POINTER;
     if (counts->struct_size != sizeof *counts) return EDGEKIT_BAD_STRUCT_SIZE;
-    event_lane_counts(p->events, counts);
+    edgekit_event_lane_counts(p->events, counts);
     return EDGEKIT_OK;
 }
 

@@ -10,7 +10,7 @@ enum {
     MAX_SURPRISE = 4 /* a round that takes longer than this many times the estimate was interrupted */
 };
 
-void shedder_start(shedder *s, const edgekit_view *view, int64_t budget_ns) {
+void edgekit_shedder_start(shedder *s, const edgekit_view *view, int64_t budget_ns) {
     *s = (shedder){.budget_ns = (double)budget_ns,
                    .column_scale = (SHED_SIDE << 16) / (uint32_t)view->width,
                    .row_scale = (SHED_SIDE << 16) / (uint32_t)view->height};
@@ -20,16 +20,16 @@ void shedder_start(shedder *s, const edgekit_view *view, int64_t budget_ns) {
 
 static double cost_ns(const shedder *s) { return s->served < TRUSTED_EVENTS ? 0 : s->spent_ns / s->served; }
 
-void shedder_served(shedder *s, int32_t events, int64_t elapsed_ns) {
+void edgekit_shedder_served(shedder *s, int32_t events, int64_t elapsed_ns) {
     const double kept = (double)REMEMBERED_EVENTS / (REMEMBERED_EVENTS + events);
     const double most_ns = s->budget_ns + MAX_SURPRISE * events * cost_ns(s);
     s->spent_ns = s->spent_ns * kept + (cost_ns(s) ? MIN((double)elapsed_ns, most_ns) : (double)elapsed_ns);
     s->served = s->served * kept + events;
 }
 
-void shedder_idled(shedder *s, int64_t idle_ns) { s->debt_ns = MAX(s->debt_ns - (double)MAX(idle_ns, 0), 0); }
+void edgekit_shedder_idled(shedder *s, int64_t idle_ns) { s->debt_ns = MAX(s->debt_ns - (double)MAX(idle_ns, 0), 0); }
 
-int32_t shedder_allowance(shedder *s, int32_t queued, int64_t waited_ns) {
+int32_t edgekit_shedder_allowance(shedder *s, int32_t queued, int64_t waited_ns) {
     const double needed_ns = queued * cost_ns(s), grace_ns = GRACE_BUDGETS * s->budget_ns;
     /* What arrives during this round waits for it and for the next, so two rounds and their spread share a budget. */
     const double allowed_ns = s->budget_ns / 3;
@@ -40,7 +40,7 @@ int32_t shedder_allowance(shedder *s, int32_t queued, int64_t waited_ns) {
 }
 
 /* Max-min fair: quiet regions keep all their events, and the busy ones share the rest equally. */
-void shedder_share(shedder *s, int32_t allowance) {
+void edgekit_shedder_share(shedder *s, int32_t allowance) {
     float level = 0;
     for (int32_t busy = SHED_REGIONS + 1;;) {
         int32_t left = allowance, now_busy = 0;

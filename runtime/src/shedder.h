@@ -15,13 +15,13 @@ typedef struct {
     float shares[SHED_REGIONS], credits[SHED_REGIONS];
 } shedder;
 
-void shedder_start(shedder *s, const edgekit_view *view, int64_t budget_ns);
-void shedder_served(shedder *s, int32_t events, int64_t elapsed_ns);
-void shedder_idled(shedder *s, int64_t idle_ns);
+void edgekit_shedder_start(shedder *s, const edgekit_view *view, int64_t budget_ns);
+void edgekit_shedder_served(shedder *s, int32_t events, int64_t elapsed_ns);
+void edgekit_shedder_idled(shedder *s, int64_t idle_ns);
 /* How many of the queued events to keep: all of them, unless the lane is overloaded. */
-int32_t shedder_allowance(shedder *s, int32_t queued, int64_t waited_ns);
+int32_t edgekit_shedder_allowance(shedder *s, int32_t queued, int64_t waited_ns);
 /* Shares out an allowance among the events that have been counted. Up to SHED_REGIONS more may then be kept. */
-void shedder_share(shedder *s, int32_t allowance);
+void edgekit_shedder_share(shedder *s, int32_t allowance);
 
 static inline uint32_t shedder_region(const shedder *s, const edgekit_event *event) {
     return (event->y * s->row_scale >> 16) * SHED_SIDE + (event->x * s->column_scale >> 16);

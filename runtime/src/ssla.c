@@ -17,7 +17,7 @@ static float *carve_rows(carver *arena, size_t rows, int32_t pitch) {
     return carve(arena, (rows * (size_t)pitch + LINE_FLOATS) * sizeof(float));
 }
 
-void ssla_lay_out(ssla_network *net, const edgekit_ssla_model *model, const edgekit_view *view, carver *arena) {
+void edgekit_ssla_lay_out(ssla_network *net, const edgekit_ssla_model *model, const edgekit_view *view, carver *arena) {
     *net = (ssla_network){.model = model};
     const edgekit_ssla_settings *settings = &model->settings;
     int32_t chunk = 0, wide = 0, narrow = 0;
@@ -49,11 +49,11 @@ void ssla_lay_out(ssla_network *net, const edgekit_ssla_model *model, const edge
     net->empty_raw = carve_rows(arena, 1, settings->raw_pitch);
 }
 
-void ssla_clear_states(ssla_network *net) {
+void edgekit_ssla_clear_states(ssla_network *net) {
     for (int layer = 0; layer <= LAST; layer++) memset(net->states[layer], 0, state_floats(net, layer) * 4);
 }
 
-void ssla_clear_around(ssla_network *net, int stage, const ssla_site *sites, int32_t count) {
+void edgekit_ssla_clear_around(ssla_network *net, int stage, const ssla_site *sites, int32_t count) {
     const int32_t columns = net->columns[stage], rows = net->rows[stage];
     const bool whole = (size_t)count * 8 > ssla_cells(net, stage);
     for (int layer = 2 * stage; layer < 2 * stage + 2; layer++) {
@@ -72,7 +72,7 @@ static void set_raw(ssla_network *net, int32_t cell, const float *row) {
     memcpy(net->raw + (size_t)cell * channels, row, channels * sizeof(float));
 }
 
-void ssla_clear_head(ssla_network *net) {
+void edgekit_ssla_clear_head(ssla_network *net) {
     memset(net->features, 0, (size_t)net->model->layers[LAST].pitch * sizeof(float));
     net->model->hidden(net->features, net->hidden, 1);
     net->model->predict(net->hidden, net->empty_raw, 1);
@@ -208,7 +208,7 @@ static inline void copy_row(float *to, int32_t to_row, const float *from, int32_
         v_store(to + to_row * pitch + at, v_load(from + from_row * pitch + at));
 }
 
-void ssla_run_head(ssla_network *net) {
+void edgekit_ssla_run_head(ssla_network *net) {
     const edgekit_ssla_model *model = net->model;
     const edgekit_ssla_layer *layer = &model->layers[LAST];
     const int32_t chunk = model->settings.chunk_rows[SSLA_STAGES - 1];
@@ -227,7 +227,7 @@ void ssla_run_head(ssla_network *net) {
 }
 
 static void feed_head(ssla_network *net, const ssla_site *sites, int32_t count) {
-    if (net->waiting > WAITING_ROWS) ssla_run_head(net);
+    if (net->waiting > WAITING_ROWS) edgekit_ssla_run_head(net);
     for (int32_t i = 0; i < count; i++) {
         const int32_t cell = ssla_cell(net, SSLA_STAGES - 1, sites[i]);
         if (net->slot_of_cell[cell] < 0) net->waiting_cells[net->slot_of_cell[cell] = net->waiting++] = cell;
@@ -251,8 +251,8 @@ static void feed_stage(ssla_network *net, int index, const ssla_site *sites, int
     if (kept) read_out(net, index, net->kept_inputs, net->reads, kept, net->kept_targets, outputs, merge);
 }
 
-void ssla_run_stage(ssla_network *net, int stage, const ssla_site *sites, const float *inputs, int32_t count,
-                    const int32_t *targets, float *outputs, bool merge) {
+void edgekit_ssla_run_stage(ssla_network *net, int stage, const ssla_site *sites, const float *inputs, int32_t count,
+                            const int32_t *targets, float *outputs, bool merge) {
     const int32_t most = net->model->settings.chunk_rows[stage];
     const size_t input_pitch = (size_t)net->model->layers[2 * stage].input_pitch;
     for (int32_t first = 0, rows; first < count; first += rows) {

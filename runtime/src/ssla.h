@@ -67,17 +67,17 @@ static inline int32_t ssla_cell(const ssla_network *net, int stage, ssla_site si
 
 static inline ssla_site ssla_pooled(ssla_site site) { return (ssla_site){site.x / 2, site.y / 2, site.tag}; }
 
-void ssla_lay_out(ssla_network *net, const edgekit_ssla_model *model, const edgekit_view *view, carver *arena);
-void ssla_clear_states(ssla_network *net);
+void edgekit_ssla_lay_out(ssla_network *net, const edgekit_ssla_model *model, const edgekit_view *view, carver *arena);
+void edgekit_ssla_clear_states(ssla_network *net);
 /* Cheaper than clearing a whole stage when few events have reached it. */
-void ssla_clear_around(ssla_network *net, int stage, const ssla_site *sites, int32_t count);
-void ssla_clear_head(ssla_network *net);
+void edgekit_ssla_clear_around(ssla_network *net, int stage, const ssla_site *sites, int32_t count);
+void edgekit_ssla_clear_head(ssla_network *net);
 /* Takes events through a stage in order. Each result goes to row targets[i] of `outputs`, or nowhere for -1; with
  * `merge`, as the maximum with what is there. The last stage feeds the head, and needs neither. */
-void ssla_run_stage(ssla_network *net, int stage, const ssla_site *sites, const float *inputs, int32_t count,
-                    const int32_t *targets, float *outputs, bool merge);
+void edgekit_ssla_run_stage(ssla_network *net, int stage, const ssla_site *sites, const float *inputs, int32_t count,
+                            const int32_t *targets, float *outputs, bool merge);
 /* Brings `raw` up to date. */
-void ssla_run_head(ssla_network *net);
+void edgekit_ssla_run_head(ssla_network *net);
 
 /* ---- Stream mode: causal, for ever ---- */
 
@@ -89,12 +89,12 @@ typedef struct {
     int32_t *targets;
 } ssla_stream;
 
-void ssla_stream_lay_out(ssla_stream *stream, const ssla_network *net, carver *arena);
-void ssla_stream_reset(ssla_stream *stream, ssla_network *net);
+void edgekit_ssla_stream_lay_out(ssla_stream *stream, const ssla_network *net, carver *arena);
+void edgekit_ssla_stream_reset(ssla_stream *stream, ssla_network *net);
 /* At most SSLA_BATCH filtered events. */
-void ssla_stream_push(ssla_stream *stream, ssla_network *net, const edgekit_event *events, int32_t count);
+void edgekit_ssla_stream_push(ssla_stream *stream, ssla_network *net, const edgekit_event *events, int32_t count);
 /* Updates the head and marks the cells that have not expired. */
-void ssla_stream_read(ssla_stream *stream, ssla_network *net, int64_t t_us, uint8_t *live);
+void edgekit_ssla_stream_read(ssla_stream *stream, ssla_network *net, int64_t t_us, uint8_t *live);
 
 /* ---- Window mode: the trailing window from zero state, as in the published training ---- */
 
@@ -115,10 +115,10 @@ typedef struct {
     uint64_t *keys;
 } ssla_window;
 
-void ssla_window_lay_out(ssla_window *window, const ssla_network *net, carver *arena);
-void ssla_window_reset(ssla_window *window, ssla_network *net);
+void edgekit_ssla_window_lay_out(ssla_window *window, const ssla_network *net, carver *arena);
+void edgekit_ssla_window_reset(ssla_window *window, ssla_network *net);
 /* Returns how many events had to leave early. */
-int32_t ssla_window_push(ssla_window *window, ssla_network *net, const edgekit_event *events, int32_t count);
-void ssla_window_read(ssla_window *window, ssla_network *net, int64_t t_us, uint8_t *live);
+int32_t edgekit_ssla_window_push(ssla_window *window, ssla_network *net, const edgekit_event *events, int32_t count);
+void edgekit_ssla_window_read(ssla_window *window, ssla_network *net, int64_t t_us, uint8_t *live);
 
 #endif

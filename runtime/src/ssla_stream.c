@@ -5,7 +5,7 @@
 
 #define NEVER INT64_MIN
 
-void ssla_stream_lay_out(ssla_stream *s, const ssla_network *net, carver *arena) {
+void edgekit_ssla_stream_lay_out(ssla_stream *s, const ssla_network *net, carver *arena) {
     s->pixel_us = carve(arena, ssla_cells(net, 0) * sizeof(int64_t));
     s->cell_us = carve(arena, ssla_cells(net, SSLA_STAGES - 1) * sizeof(int64_t));
     for (int stage = 1; stage < SSLA_STAGES; stage++) s->phases[stage - 1] = carve(arena, ssla_cells(net, stage));
@@ -17,15 +17,15 @@ void ssla_stream_lay_out(ssla_stream *s, const ssla_network *net, carver *arena)
     s->targets = carve(arena, SSLA_BATCH * sizeof(int32_t));
 }
 
-void ssla_stream_reset(ssla_stream *s, ssla_network *net) {
-    ssla_clear_states(net);
-    ssla_clear_head(net);
+void edgekit_ssla_stream_reset(ssla_stream *s, ssla_network *net) {
+    edgekit_ssla_clear_states(net);
+    edgekit_ssla_clear_head(net);
     for (size_t i = 0; i < ssla_cells(net, 0); i++) s->pixel_us[i] = NEVER;
     for (size_t i = 0; i < ssla_cells(net, SSLA_STAGES - 1); i++) s->cell_us[i] = NEVER;
     for (int stage = 1; stage < SSLA_STAGES; stage++) memset(s->phases[stage - 1], 0, ssla_cells(net, stage));
 }
 
-void ssla_stream_push(ssla_stream *s, ssla_network *net, const edgekit_event *events, int32_t count) {
+void edgekit_ssla_stream_push(ssla_stream *s, ssla_network *net, const edgekit_event *events, int32_t count) {
     for (int32_t i = 0; i < count; i++) {
         const ssla_site site = s->sites[0][i] = (ssla_site){events[i].x, events[i].y, i};
         int64_t *last_us = &s->pixel_us[ssla_cell(net, 0, site)];
@@ -44,17 +44,17 @@ void ssla_stream_push(ssla_stream *s, ssla_network *net, const edgekit_event *ev
             s->targets[i] = keep ? kept : -1;
             kept += keep;
         }
-        ssla_run_stage(net, stage, sites, s->rows[stage % 2], count, s->targets, s->rows[!(stage % 2)], false);
+        edgekit_ssla_run_stage(net, stage, sites, s->rows[stage % 2], count, s->targets, s->rows[!(stage % 2)], false);
         count = kept;
     }
     const int last = SSLA_STAGES - 1;
     const ssla_site *sites = s->sites[last % 2];
     for (int32_t i = 0; i < count; i++) s->cell_us[ssla_cell(net, last, sites[i])] = events[sites[i].tag].t_us;
-    ssla_run_stage(net, last, sites, s->rows[last % 2], count, NULL, NULL, false);
+    edgekit_ssla_run_stage(net, last, sites, s->rows[last % 2], count, NULL, NULL, false);
 }
 
-void ssla_stream_read(ssla_stream *s, ssla_network *net, int64_t t_us, uint8_t *live) {
-    ssla_run_head(net);
+void edgekit_ssla_stream_read(ssla_stream *s, ssla_network *net, int64_t t_us, uint8_t *live) {
+    edgekit_ssla_run_head(net);
     const uint64_t expire_us = (uint64_t)net->model->settings.expire_us;
     for (size_t i = 0; i < ssla_cells(net, SSLA_STAGES - 1); i++)
         live[i] = !expire_us || (s->cell_us[i] != NEVER && elapsed_us(s->cell_us[i], t_us) <= expire_us);

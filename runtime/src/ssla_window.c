@@ -11,7 +11,7 @@ enum {
     MAX_ABSOLUTE_US = 1 << 26
 };
 
-void ssla_window_lay_out(ssla_window *w, const ssla_network *net, carver *arena) {
+void edgekit_ssla_window_lay_out(ssla_window *w, const ssla_network *net, carver *arena) {
     const size_t capacity = (size_t)net->model->settings.max_window_events;
     w->events = carve(arena, 2 * capacity * sizeof(edgekit_event));
     w->tallies = carve(arena, ssla_cells(net, 0) * sizeof(ssla_tally));
@@ -30,8 +30,8 @@ void ssla_window_lay_out(ssla_window *w, const ssla_network *net, carver *arena)
     }
 }
 
-void ssla_window_reset(ssla_window *w, ssla_network *net) {
-    ssla_clear_states(net);
+void edgekit_ssla_window_reset(ssla_window *w, ssla_network *net) {
+    edgekit_ssla_clear_states(net);
     memset(w->tallies, 0, ssla_cells(net, 0) * sizeof(ssla_tally));
     w->begin = w->end = 0;
     w->read_count = -1;
@@ -44,7 +44,7 @@ static int64_t first_within(const ssla_window *w, const ssla_network *net, int64
     return first;
 }
 
-int32_t ssla_window_push(ssla_window *w, ssla_network *net, const edgekit_event *events, int32_t count) {
+int32_t edgekit_ssla_window_push(ssla_window *w, ssla_network *net, const edgekit_event *events, int32_t count) {
     int32_t early = 0;
     for (int32_t i = 0; i < count; i++) {
         w->begin = first_within(w, net, events[i].t_us);
@@ -127,20 +127,20 @@ static int32_t pool(ssla_window *w, const ssla_network *net, int stage, int32_t 
     return kept;
 }
 
-void ssla_window_read(ssla_window *w, ssla_network *net, int64_t t_us, uint8_t *live) {
+void edgekit_ssla_window_read(ssla_window *w, ssla_network *net, int64_t t_us, uint8_t *live) {
     const int64_t first = first_within(w, net, t_us);
     memset(live, first < w->end, ssla_cells(net, SSLA_STAGES - 1));
     if (w->read_count == w->end - first) return;
     w->read_count = w->end - first;
-    ssla_clear_head(net);
+    edgekit_ssla_clear_head(net);
     int32_t count = w->read_count ? admit(w, net, w->events + first, (int32_t)w->read_count) : 0;
     for (int stage = 0; stage < SSLA_STAGES; stage++) {
         const int32_t kept = stage < SSLA_STAGES - 1 ? pool(w, net, stage, count) : 0;
         float *outputs = w->rows[!(stage % 2)];
         for (size_t i = 0; i < (size_t)kept * (size_t)net->model->layers[2 * stage].pitch; i++) outputs[i] = -INFINITY;
-        ssla_run_stage(net, stage, w->sites[stage % 2], w->rows[stage % 2], count, w->targets, outputs, true);
-        ssla_clear_around(net, stage, w->sites[stage % 2], count);
+        edgekit_ssla_run_stage(net, stage, w->sites[stage % 2], w->rows[stage % 2], count, w->targets, outputs, true);
+        edgekit_ssla_clear_around(net, stage, w->sites[stage % 2], count);
         count = kept;
     }
-    ssla_run_head(net);
+    edgekit_ssla_run_head(net);
 }

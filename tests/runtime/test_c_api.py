@@ -1,38 +1,11 @@
 """The C API as firmware sees it. The programs are in c/."""
 
-import shutil
-import subprocess
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import edgekit
 from edgekit.io import open_recording
-
-HERE = Path(__file__).parent
-RUNTIME = HERE.parents[1] / "runtime"
-STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Werror")
-
-
-def call(*command):
-    if not shutil.which(command[0]):
-        pytest.skip(f"{command[0]} is not installed")
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
-def cmake(source, build, *settings):
-    call("gcc", "--version")
-    call("cmake", "-S", source, "-B", build, "-DCMAKE_C_COMPILER=gcc", *settings)
-    call("cmake", "--build", build)
-
-
-def link(name, bundle, folder):
-    options = "-std=c11", "-Wall", "-Werror", f"-I{bundle}", "-o", folder / name
-    call("gcc", *options, HERE / "c" / f"{name}.c", bundle / "libedgekit.a", "-lm", "-pthread")
-    return folder / name
+from tests.runtime.c_programs import HERE, RUNTIME, STRICT, call, cmake, link
 
 
 def test_the_example_gives_the_boxes_of_python(lidar_bundle, short_drive, tmp_path):
