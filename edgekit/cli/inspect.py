@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from edgekit.io import is_event_dataset, is_event_file, open_events, open_recording
-from edgekit.io.event_facts import describe_dataset, describe_events
+from edgekit.io.event_facts import describe_dataset, describe_event_files, describe_events
 from edgekit.io.events.formats import FORMATS as EVENT_FORMATS
+from edgekit.io.events.formats import event_files_in
 from edgekit.io.scans import FORMATS as SCAN_FORMATS
 from edgekit_runtime import EdgekitError
 from edgekit_runtime.bundle import MANIFEST, read_manifest
@@ -24,7 +25,13 @@ def inspect(
     if as_json:
         print(json.dumps(facts, indent=2))
     else:
-        _print_facts(facts)
+        _print_facts(_without_frames(facts) if facts.get("kind") == "events" else facts)
+
+
+def _without_frames(manifest: dict[str, Any]) -> dict[str, Any]:
+    """The manifest of a bundle for events alone, less what concerns scans and tensors."""
+    facts = {key: value for key, value in manifest.items() if value != [] and key != "classes"}
+    return facts | {"budget": {"event_us": manifest["budget"]["event_us"]}}
 
 
 def _describe(path: Path) -> dict[str, Any]:
@@ -32,6 +39,8 @@ def _describe(path: Path) -> dict[str, Any]:
         return describe_events(open_events(path))
     if is_event_dataset(path):
         return describe_dataset(path)
+    if path.is_dir() and (files := event_files_in(path)):
+        return describe_event_files(files)
     scan_suffixes = tuple(entry.suffix for entry in SCAN_FORMATS)
     if path.is_file() and not path.name.lower().endswith(scan_suffixes):
         raise EdgekitError(

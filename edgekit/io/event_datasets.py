@@ -44,7 +44,8 @@ class EventDataset:
         self.path, self.name, self.split = path, name, split
         self.recordings: list[LabelledRecording] = []
         self.classes: tuple[str, ...] = ()
-        self._training, self._unlabelled, self._filtered_boxes, self._dropped_samples = training, 0, 0, 0
+        self.unlabelled: list[Path] = []
+        self._training, self._filtered_boxes, self._dropped_samples = training, 0, 0
 
     @property
     def size(self) -> Size:
@@ -54,11 +55,11 @@ class EventDataset:
     def notes(self) -> list[str]:
         """What was left out, and the recordings' own notes, as far as they have been read."""
         counted = (
-            (self._unlabelled, "recordings have no label file"),
-            (self._filtered_boxes, "boxes fail the protocol's size filter"),
-            (self._dropped_samples, "label times have no events, or events out of order, in the 100 ms before them"),
+            (len(self.unlabelled), "recordings without a label file"),
+            (self._filtered_boxes, "boxes that fail the protocol's size filter"),
+            (self._dropped_samples, "label times with no events, or events out of order, in the 100 ms before"),
         )
-        notes = [f"{count:,} {what} and are left out" for count, what in counted if count]
+        notes = [f"left out of the samples: {what}: {count:,}" for count, what in counted if count]
         files = (item.recording for item in self.recordings)
         return notes + [f"{file.path.name}: {note}" for file in files for note in file.notes]
 
@@ -85,7 +86,8 @@ class EventDataset:
             )
         return samples
 
-    def _add(self, recording: EventRecording, label_file: Path, moments: list[EventLabels]) -> None:
+    def add(self, recording: EventRecording, label_file: Path, moments: list[EventLabels]) -> None:
+        """Clips and filters the boxes. All recordings must be added before the first sample is read."""
         size = recording.required_size()
         if self.recordings and size != self.size:
             raise EdgekitError(f"{recording.path}: is {size_text(size)}, but the others are {size_text(self.size)}")
@@ -144,7 +146,10 @@ def open_event_dataset(
     split = next((name for name in _SPLIT_CHOICE[training] if name in splits), None)
     if split is None:
         raise EdgekitError(f"{path}: has no train folder; to train on {' or '.join(splits)}, set --events to that")
-    return _open_split(EventDataset(path, layout.name, split, training), layout, splits[split], size)
+    dataset = _open_split(EventDataset(path, layout.name, split, training), layout, splits[split], size)
+    if not dataset.recordings:
+        raise EdgekitError(f"{path}: none of its recordings has labels; set --labels to their folder")
+    return dataset
 
 
 def open_event_splits(path: Path) -> list[EventDataset]:
@@ -172,7 +177,7 @@ def _open_single(recording: EventRecording, labels: Path | None, training: bool)
     if labels is None:
         raise EdgekitError(f"{recording.path}: has no labels; set --labels to JSON lines or a Gen1 _bbox.npy")
     dataset = EventDataset(recording.path, "recording", "all", training)
-    dataset._add(recording, labels, read_event_labels(labels))
+    dataset.add(recording, labels, read_event_labels(labels))
     return _with_classes(dataset)
 
 
@@ -181,15 +186,11 @@ def _open_split(
 ) -> EventDataset:
     for file, label_file in pairs:
         if label_file is None:
-            dataset._unlabelled += 1
+            dataset.unlabelled.append(file)
             continue
         recording = open_events(file, size)
         recording.size = recording.size or layout.size
-        dataset._add(recording, label_file, layout.read_labels(label_file, recording))
-    if not dataset.recordings:
-        raise EdgekitError(
-            f"{dataset.path}: none of its {len(pairs):,} recordings has labels; set --labels to their folder"
-        )
+        dataset.add(recording, label_file, layout.read_labels(label_file, recording))
     if layout is CALTECH:  # the background class may have no boxes, but has its number
         dataset.classes = tuple(sorted({file.parent.name for file, _ in pairs}))
     return _with_classes(dataset)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .event_datasets import open_event_splits
-from .events import EventRecording
+from .events import EventRecording, open_events
 
 _MAX_NOTES = 20
 _RESTART_US = 10_000  # a longer step back is a new start of the clock, which does not shorten the recording
@@ -50,7 +50,8 @@ def describe_dataset(folder: Path) -> dict[str, Any]:
     datasets = open_event_splits(folder)
     files, parts = [], {}
     for dataset in datasets:
-        own = [describe_events(item.recording) for item in dataset.recordings]
+        recordings = [*(item.recording for item in dataset.recordings), *map(open_events, dataset.unlabelled)]
+        own = list(map(describe_events, recordings))
         moments = [labels for item in dataset.recordings for labels in item.labels]
         boxes = Counter(box.label for labels in moments for box in labels.boxes)
         parts[dataset.split] = {
@@ -61,16 +62,27 @@ def describe_dataset(folder: Path) -> dict[str, Any]:
         }
         files += own
     notes = [note if len(datasets) == 1 else f"{part.split}: {note}" for part in datasets for note in part.notes]
-    if len(notes) > _MAX_NOTES:
-        notes[_MAX_NOTES:] = [f"and {len(notes) - _MAX_NOTES:,} more"]
+    return {"format": datasets[0].name, **_totals(files), "parts": parts, "notes": _shortened(notes)}
+
+
+def describe_event_files(paths: list[Path]) -> dict[str, Any]:
+    files = [describe_events(open_events(path)) for path in paths]
+    notes = [f"{path.name}: {note}" for path, file in zip(paths, files, strict=True) for note in file["notes"]]
+    formats = sorted({file["format"] for file in files})
+    return {"format": ", ".join(formats), **_totals(files), "notes": _shortened(notes)}
+
+
+def _totals(files: list[dict[str, Any]]) -> dict[str, Any]:
+    sizes = {file["size"] for file in files} - {None}
     return {
-        "format": datasets[0].name,
         "recordings": len(files),
         "events": sum(file["events"] for file in files),
         "t_first_us": min((file["t_first_us"] for file in files if file["events"]), default=None),
         "t_last_us": max((file["t_last_us"] for file in files if file["events"]), default=None),
-        "size": datasets[0].size,
+        "size": sizes.pop() if len(sizes) == 1 else None,
         "steps_back": sum(file["steps_back"] for file in files),
-        "parts": parts,
-        "notes": notes,
     }
+
+
+def _shortened(notes: list[str]) -> list[str]:
+    return notes if len(notes) <= _MAX_NOTES else [*notes[:_MAX_NOTES], f"and {len(notes) - _MAX_NOTES:,} more"]

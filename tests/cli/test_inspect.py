@@ -79,7 +79,23 @@ def test_a_data_set(command, tmp_path):
     assert facts["parts"]["test"] == {"recordings": 1, "events": 0, "label_times": 1, "boxes": {"pedestrian": 1}}
 
 
+@pytest.mark.parametrize(("opened", "count"), [(".", 3), ("Caltech101/ant", 2)])
+def test_recordings_without_labels(command, tmp_path, opened, count):
+    for name in ("ant/image_0001.bin", "ant/image_0002.bin", "bass/image_0001.bin"):
+        write_atis(tmp_path / "Caltech101" / name, some_events(160, size=(240, 180)))
+    facts = json.loads(command("inspect", tmp_path / opened, "--json")[1])
+    assert (facts["format"], facts["recordings"], facts["events"]) == ("N-Caltech101", count, 160 * count)
+
+
 def test_an_unknown_format_names_the_known_ones(command, tmp_path):
     (tmp_path / "a.xyz").write_bytes(b"data")
     code, _, error = command("inspect", tmp_path / "a.xyz")
     assert code == 2 and ".ply" in error and ".aedat4" in error
+
+
+def test_an_event_bundle_shows_no_frame_budget(command, tmp_path):
+    manifest = {"format": "edgekit-bundle", "format_version": 2, "kind": "events", "events": {"mode": "stream"}}
+    manifest |= {"steps": [], "budget": {"frame_ms": 100.0, "event_us": 200.0}}
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    assert command("inspect", tmp_path)[1].endswith("events:\n  mode: stream\nbudget:\n  event_us: 200.0\n")
+    assert json.loads(command("inspect", tmp_path, "--json")[1]) == manifest

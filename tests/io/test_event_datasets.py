@@ -46,7 +46,7 @@ def test_the_gen1_protocol(tmp_path, time_field, training):
     for sample in dataset:
         inside = (events["t"] >= sample.t_us - 100_000) & (events["t"] <= sample.t_us)
         assert sample.events.tobytes() == events[inside].tobytes()
-    assert [note.split()[:2] for note in dataset.notes] == [[str(2 + training), "boxes"], ["1", "label"]]
+    assert [note.split()[-2:] for note in dataset.notes] == [["filter:", str(2 + training)], ["before:", "1"]]
     assert len(dataset.recordings[0].labels) == 5
 
 
@@ -67,7 +67,7 @@ def test_training_and_scoring_take_different_parts(tmp_path):
 
     assert (names(tmp_path, True), names(tmp_path, False)) == (["train_td.dat"], ["test_td.dat"])
     assert names(tmp_path / "Val", True) == names(tmp_path / "Val/Val_td.dat", False) == ["Val_td.dat"]
-    assert "1 recordings have no label file" in open_event_dataset(tmp_path, training=True).notes[0]
+    assert "without a label file: 1" in open_event_dataset(tmp_path, training=True).notes[0]
     shutil.rmtree(tmp_path / "test")
     assert names(tmp_path, False) == ["Val_td.dat"]
     shutil.rmtree(tmp_path / "train")

@@ -1,4 +1,4 @@
-"""Event-camera files, streamed in bounded memory. h5py and aedat are imported only for their formats."""
+"""Event-camera files, streamed in bounded memory. A library is imported only for its format."""
 
 from .formats import is_event_file, open_events
 from .recording import EventRecording, parse_event_size

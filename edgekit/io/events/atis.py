@@ -15,6 +15,7 @@ _RECORD = np.dtype({"names": ["x", "y", "word"], "formats": ["u1", "u1", ">u4"],
 _TIME_MASK, _POLARITY_BIT = 2**23 - 1, 2**23
 _OVERFLOW_ROW, _OVERFLOW_US = 240, 2**13  # a record in this row is no event: it moves the clock on
 _PROBE_RECORDS, _TELLING_RECORDS = 4096, 32
+_SHORT_FILE_BYTES = 2**23
 
 
 def _first_times(path: Path) -> np.ndarray:
@@ -39,6 +40,13 @@ class AtisEvents(EventRecording):
             raise EdgekitError(f"{path}: is not N-Caltech101 events, for its times do not rise; a scan needs --lidar")
         if path.stat().st_size % _RECORD.itemsize:
             self._note_cut("inside an event")
+
+    def between(self, first_us: int, last_us: int) -> np.ndarray:
+        """A data set has thousands of short files, which are quicker to read again than to keep decoded."""
+        if self.path.stat().st_size > _SHORT_FILE_BYTES:
+            return super().between(first_us, last_us)
+        events = self.read()
+        return events.compress((events["t"] >= first_us) & (events["t"] <= last_us))
 
     def _blocks(self) -> Iterator[np.ndarray]:
         overflows = 0

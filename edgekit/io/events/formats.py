@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edgekit_runtime import EdgekitError
 
-from ..files import check_file
+from ..files import check_file, list_files, list_folders
 from .aedat4 import Aedat4Events
 from .atis import AtisEvents, looks_like_atis
 from .hdf5 import Hdf5Events
@@ -61,3 +61,10 @@ def is_event_file(path: Path) -> bool:
     if suffix == ".npy":
         return looks_like_event_array(path)
     return True
+
+
+def event_files_in(folder: Path) -> list[Path]:
+    """The recordings of a folder that holds no scans. Text does not count: beside recordings it is rarely events."""
+    files = [file for file in list_files(folder) if FORMATS.get(file.suffix.lower(), TextEvents) is not TextEvents]
+    may_be_a_drive = list_folders(folder) or list_files(folder, ".ply") or not all(map(is_event_file, files))
+    return [] if may_be_a_drive else files

@@ -1,6 +1,7 @@
 """HDF5 files, through h5py: a group with a data set for each column, or one table."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,6 @@ from .recording import EventTable, RowReader
 
 _USUAL_PLACES = ("events", "raw_events", "CD/events", "/")
 _METAVISION_FILTER = 36_559
-_CHUNK_CACHE_BYTES = 8 * 2**20  # a compressed chunk that does not fit is inflated again for every read
 
 
 class Hdf5Events(EventTable):
@@ -23,6 +23,7 @@ class Hdf5Events(EventTable):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
+        self._cache_bytes = 2**18
         with self._open() as file:
             node = _find_events(file)
             self._place = node.name
@@ -30,6 +31,9 @@ class Hdf5Events(EventTable):
             tables = self._tables(file)
             for table in tables:
                 _load_filters(table)
+                if table.chunks:  # a compressed chunk that does not fit the cache is inflated again for every read
+                    row_of_chunks = table.chunks[0] * math.prod(table.shape[1:]) * table.dtype.itemsize
+                    self._cache_bytes = max(self._cache_bytes, 2 * row_of_chunks)
             self.count = min(map(len, tables))
             if self.count < max(map(len, tables)):
                 self._note_cut(f"after {self.count:,} events, where one of its columns ends")
@@ -47,7 +51,7 @@ class Hdf5Events(EventTable):
         import h5py
 
         try:
-            with blame(self.path), h5py.File(self.path, locking=False, rdcc_nbytes=_CHUNK_CACHE_BYTES) as file:
+            with blame(self.path), h5py.File(self.path, locking=False, rdcc_nbytes=self._cache_bytes) as file:
                 yield file
         except (OSError, RuntimeError) as error:
             raise EdgekitError(f"{self.path}: is cut short, damaged or not an HDF5 file: {error}") from None

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ DAT_EVENT_TYPES = (0, 12)  # plain and contrast-detection events
 _DAT_ADDRESS_BITS = {"1": (9, 8), "2": (14, 14)}  # of x and of y, by version; the polarity follows
 _MAX_HEADER_BYTES = 2**16
 _READ_BYTES = 2**17
+_WRAP_PROBES = 64
 # Old headers have no "% end", and data may begin with a "%" too, but never with four bytes of text.
 _HEADER_LINE = re.compile(rb"%([ -~]{3}[^\0\n]*|[ \r]*(?=\n% ))\n")
 
@@ -151,3 +153,15 @@ class DatEvents(EventTable):
                 t += np.maximum(counts, 0) << 32
                 wraps = max(int(counts[-1]), 0)
             yield events
+
+    @contextlib.contextmanager
+    def _indexed(self) -> Iterator[tuple[int, RowReader]]:
+        """Only reading from the start can count the wraps."""
+        with EventRecording._indexed(self) if self._wraps else super()._indexed() as indexed:
+            yield indexed
+
+    @cached_property
+    def _wraps(self) -> bool:
+        rows = np.linspace(0, self.count - 1, min(self.count, _WRAP_PROBES)).astype(int).tolist()
+        with self._rows() as read_rows:
+            return bool((np.diff([read_rows(row, row + 1)["t"][0] for row in rows]) < -(2**31)).any())

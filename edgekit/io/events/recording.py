@@ -2,7 +2,6 @@
 
 import bisect
 import contextlib
-import operator
 import os
 import re
 import tempfile
@@ -20,7 +19,6 @@ from edgekit_runtime.native import constants
 
 BLOCK_EVENTS = 2**16
 MAX_SIDE = constants.EDGEKIT_MAX_CAMERA_SIDE
-_ORDER_PROBES = 64
 
 Size = tuple[int, int]  # width, height
 RowReader = Callable[[int, int], np.ndarray]  # the events from a first row up to another
@@ -139,17 +137,5 @@ class EventTable(EventRecording):
 
     @contextlib.contextmanager
     def _indexed(self) -> Iterator[tuple[int, RowReader]]:
-        if self._stored_times_rise:
-            with self._rows() as read_rows:
-                yield self.count, read_rows
-        else:
-            with super()._indexed() as copy:
-                yield copy
-
-    @cached_property
-    def _stored_times_rise(self) -> bool:
-        """False where a short clock wraps, which only reading from the start can undo."""
-        rows = np.linspace(0, self.count - 1, min(self.count, _ORDER_PROBES)).astype(int).tolist()
         with self._rows() as read_rows:
-            times = [read_rows(row, row + 1)["t"][0] for row in rows]
-        return all(map(operator.le, times, times[1:]))
+            yield self.count, read_rows

@@ -18,6 +18,7 @@ _BLOCK_CHARACTERS = 2**18
 _MAX_LINE_CHARACTERS = 2**16
 _NO_ROWS = np.empty((0, 4))
 _TAIL_BYTES = 2**14
+_USUAL_COMMENT = re.compile("# .*")
 _GROUPED, _TELLING_ROWS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}"), 10
 
 
@@ -96,7 +97,8 @@ class TextEvents(EventRecording):
         return before[:0] if row is None else row
 
     def _parse(self, text: str, lines_before: int) -> np.ndarray:
-        plain = plain_booleans(text).replace(",", " " if self._header.commas_separate else ".")
+        plain = plain_booleans(_USUAL_COMMENT.sub("", text))
+        plain = plain.replace(",", " " if self._header.commas_separate else ".")
         plain = plain.replace(";", " ").replace('"', " ")
         if not plain or plain.isspace():
             return _NO_ROWS

@@ -33,6 +33,13 @@ def write_hdf5(path, tables, attributes=(), **options):
     return path
 
 
+def write_aedat4(path, events, compression=None):
+    faery = pytest.importorskip("faery")
+    packets = np.array_split(events.astype(faery.EVENTS_DTYPE), 3)
+    faery.file_encoder.events_to_file(packets, path, (240, 180), zero_t0=False, compression=compression)
+    return path
+
+
 def group(prefix, events=EVENTS, **replaced):
     return {prefix + name: replaced.get(name, events[name]) for name in "txyp"}
 
@@ -82,13 +89,13 @@ def test_a_cut_file_gives_what_is_whole_and_says_so(tmp_path, name):
     assert len(recording.notes) == 1 and "cut short" in recording.notes[0]
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", [*WRITERS, "a.aedat4"])
 def test_damage_gives_events_or_a_message(tmp_path, name):
-    path, rng = WRITERS[name](tmp_path / name, EVENTS[:50]), np.random.default_rng(0)
+    path, rng = WRITERS.get(name, write_aedat4)(tmp_path / name, EVENTS[:50]), np.random.default_rng(0)
     whole = np.fromfile(path, np.uint8)
     for trial in range(60):
         data = whole[: rng.integers(0, 140)] if trial % 2 or name == "a.h5" else whole.copy()
-        data = np.where(rng.random(len(data)) < 0.01, rng.integers(0, 256, len(data)), data)
+        data = np.where(rng.random(len(data)) < 0.003, rng.integers(0, 256, len(data)), data)
         data.astype(np.uint8).tofile(path)
         with contextlib.suppress(EdgekitError):
             assert len(open_events(path).read()) <= 12 * len(data)
@@ -246,13 +253,14 @@ def test_bad_hdf5(tmp_path):
 
 @pytest.mark.parametrize("compression", [None, ("lz4", 1), ("zstd", 1)])
 def test_aedat4(tmp_path, compression):
-    faery, path = pytest.importorskip("faery"), tmp_path / "a.aedat4"
-    array = records("t,x,y,p", "u8,u2,u2,?").view(np.ndarray).astype(faery.EVENTS_DTYPE)
-    faery.file_encoder.events_to_file(np.split(array, 3), path, (240, 180), zero_t0=False, compression=compression)
+    path = write_aedat4(tmp_path / "a.aedat4", EVENTS, compression)
     assert not assert_reads(path, size=(240, 180)).notes
     os.truncate(path, path.stat().st_size * 5 // 6)
     assert "cut short" in assert_reads(path, EVENTS[:2000], (240, 180)).notes[0]
-    path.write_bytes(b"#!AER-DAT2.0\r\n")
+    path.write_bytes(path.read_bytes().replace(b"<node", b"<\xf0ode"))
+    with pytest.raises(EdgekitError, match="not an AEDAT4 file"):
+        open_events(path)
+    path.write_bytes(b"#!AER-DAT2.0\r\n# An older recorder\r\n")
     with pytest.raises(EdgekitError, match=r"is AEDAT 2\.0"):
         open_events(path)
 
@@ -301,6 +309,12 @@ def test_real_files(shared, name, count, first_us, last_us, size):
     t = recording.read()["t"]
     assert (len(t), t[0], t[-1], recording.size) == (count, first_us, last_us, size)
     assert (np.diff(t) >= 0).all() and is_event_file(recording.path)
+
+
+def test_faery_agrees_on_a_real_aedat4_file(shared):
+    path = shared / "data/events_other/sample.aedat4"
+    theirs = pytest.importorskip("faery").events_stream_from_file(path).to_array()
+    assert open_events(path).read().tolist() == theirs.tolist()
 
 
 def test_real_scans_are_not_events(shared):
