@@ -1,21 +1,30 @@
 """edgekit train"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from edgekit_runtime import EdgekitError
 
-from .options import DEFAULT_SENSOR, Labels, OptionalLidar, Poses, SensorName
+from .options import DEFAULT_SENSOR, CameraName, Events, EventSize, Labels, OptionalLidar, Poses, SensorName
+
+if TYPE_CHECKING:
+    from edgekit.config import PipelineConfig
+    from edgekit.train.sources import Source
 
 
 def train(
-    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A preset, such as lidar, or a pipeline TOML file.")],
+    source: Annotated[
+        str, typer.Argument(metavar="SOURCE", help="A preset, lidar or events, or a pipeline TOML file.")
+    ],
     output: Annotated[Path, typer.Option("-o", "--output", metavar="WEIGHTS", help="The safetensors file to write.")],
     lidar: OptionalLidar = None,
     poses: Poses = None,
     sensor: SensorName = DEFAULT_SENSOR,
+    events: Events = None,
+    event_size: EventSize = None,
+    camera: CameraName = None,
     labels: Labels = None,
     init: Annotated[
         Path | None, typer.Option(metavar="WEIGHTS", help="Start from these weights, or from those of a preset.")
@@ -26,28 +35,51 @@ def train(
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the pipeline.")
     ] = None,
 ) -> None:
-    """Train a detector on simulated streets, or on your labelled scans.
+    """Train a detector on simulated streets, or on your labelled scans or events.
 
     A run that was stopped goes on from its checkpoint when the same command is given again.
     """
     from edgekit.config import PRESETS, load_pipeline
-    from edgekit.io import open_recording, read_labels
 
     config = load_pipeline(source, settings or ())
-    if (lidar is None) != (labels is None) or (poses and not lidar):
-        raise EdgekitError("training on a recording needs both --lidar and --labels; give neither to simulate")
     if init and not init.exists() and (PRESETS / f"{init}.safetensors").is_file():
         init = PRESETS / f"{init}.safetensors"
-    if lidar and labels:
-        recording = open_recording(lidar, poses, sensor)
-        truth = read_labels(labels, recording)
-        names = {box.label for frame in truth for box in (*frame.boxes, *frame.ignored)}
-        if not names & {name.lower() for name in config.detector.classes}:
-            raise EdgekitError(f"{labels}: has no box of the detector's classes ({', '.join(config.detector.classes)})")
+    has_scans, has_events = bool(lidar or poses), bool(events or event_size or camera)
+    if has_scans and has_events:
+        raise EdgekitError("one run trains one detector; give either the LiDAR options or the event options")
+    if has_events and not config.events:
+        raise EdgekitError(f"{source}: has no event detector; to train on events, use the preset events")
+    if config.events and (has_events or not (has_scans or config.lidar)):
+        from edgekit.train.events.command import train_events
 
-    from edgekit.train.loop import train_detector
+        train_events(config.events, output, steps, seed, init, events, labels, event_size, camera, _report)
+        stage = "events"
+    else:
+        from edgekit.train.loop import train_detector
+
+        train_detector(config, _scans(config, lidar, poses, sensor, labels), output, steps, seed, init, _report)
+        stage = "detector"
+    print(f"Wrote {output}; give it to edgekit compile as --weights {stage}={output}")
+
+
+def _report(line: str) -> None:
+    print(line, flush=True)
+
+
+def _scans(
+    config: "PipelineConfig", lidar: Path | None, poses: Path | None, sensor: str, labels: Path | None
+) -> "Source":
+    from edgekit.io import open_recording, read_labels
     from edgekit.train.sources import LabelledScans, Simulation
 
-    data = LabelledScans(config, recording, truth) if lidar else Simulation(config)
-    train_detector(config, data, output, steps, seed, init, lambda line: print(line, flush=True))
-    print(f"Wrote {output}; give it to edgekit compile as --weights detector={output}")
+    classes = config.detector.classes
+    if not (lidar or labels or poses):
+        return Simulation(config)
+    if not (lidar and labels):
+        raise EdgekitError("training on a recording needs both --lidar and --labels; give neither to simulate")
+    recording = open_recording(lidar, poses, sensor)
+    truth = read_labels(labels, recording)
+    names = {box.label for frame in truth for box in (*frame.boxes, *frame.ignored)}
+    if not names & {name.lower() for name in classes}:
+        raise EdgekitError(f"{labels}: has no box of the detector's classes ({', '.join(classes)})")
+    return LabelledScans(config, recording, truth)

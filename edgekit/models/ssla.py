@@ -85,7 +85,8 @@ class Head(nn.Module):
 
     def folded(self) -> FoldedHead:
         """With the running statistics."""
-        hidden, hidden_bias = [], []
+        hidden: list[Tensor] = []
+        hidden_bias: list[Tensor] = []
         for branch in ("reg_convs", "cls_convs"):
             conv, norm, _ = self.get_submodule(f"{branch}.0").children()
             assert isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm1d)

@@ -98,7 +98,7 @@ class _Attention(torch.autograd.Function):
         inputs, chosen, query, update, out, history = context.saved_tensors
         blocks, wide = context.blocks, context.blocks.wide
         u, u_read, d_result = map(blocks.buffer, (len(query), len(query), out.shape[1]))
-        queries, d_readouts, updates = map(blocks.buffer, (wide, wide, 2 * wide))
+        queries, d_readouts, previous, updates = map(blocks.buffer, (wide, wide, wide, 2 * wide))
         d_query, d_update, d_out = torch.zeros(query.shape), torch.zeros(update.shape), torch.zeros(out.shape[::-1])
         d_inputs, d_chosen = torch.empty(inputs.shape), torch.empty(chosen.shape)
         d_state = np.zeros(blocks.state.shape[1:], np.float32)
@@ -106,11 +106,13 @@ class _Attention(torch.autograd.Function):
         for events, read in reversed(list(blocks)):
             block, block_read = _filled(u, inputs[events]), _filled(u_read, chosen[read])
             d_block = _filled(d_result, gradients[0][read])
-            # The kernel overwrites these three with what their names say.
+            # Named for what they hold once the kernel has overwritten them.
             d_updates = _product(block, update, updates)
             readouts = _product(block_read, query, queries)
             d_queries = _product(d_block, out_t, d_readouts)
-            arrays = _raw(updates), _raw(queries), _raw(d_readouts), history[events].numpy()
+            # The kernel walks backwards, which defeats the prefetcher, so a copy first brings this into the cache.
+            _raw(previous)[: events.stop - events.start] = history[events].numpy()
+            arrays = map(_raw, (updates, queries, d_readouts, previous))
             _backward(blocks.cells[events.start :], blocks.slots[events] - read.start, blocks.side, d_state, *arrays)
             d_update += block.T @ d_updates
             d_query += block_read.T @ d_queries

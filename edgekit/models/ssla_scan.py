@@ -19,7 +19,7 @@ class Folded(NamedTuple):
 
 
 def attend(inputs: Tensor, weights: Folded, side: int, cells: np.ndarray, read: np.ndarray, state: Tensor) -> Tensor:
-    """The summed read-outs of the events `read`. Advances `state`, (samples, rows, columns, D), which gets no gradient."""
+    """The summed read-outs of the events `read`. Advances `state`, (samples, rows, columns, D), without gradient."""
     _, rows, columns, width = state.shape
     places, chosen = torch.as_tensor(cells, device=state.device).long(), torch.as_tensor(read, device=state.device)
     position = torch.arange(side * side, device=state.device)

@@ -1,20 +1,41 @@
 """Weight files: safetensors of a model's state dict."""
 
+import json
+from collections.abc import Mapping
 from pathlib import Path
 
 import safetensors
 import safetensors.torch
-from torch import nn
+from torch import Tensor, nn
 
 from edgekit_runtime import EdgekitError
+from edgekit_runtime.atomic import replace_file
 
 
 def load_weights(model: nn.Module, path: Path) -> None:
-    """Fills the model, or names the first tensor that does not fit it."""
+    fill_model(model, read_tensors(path)[0], path)
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The tensors and the notes."""
+    content = path.read_bytes()
     try:
-        state = safetensors.torch.load(path.read_bytes())
+        tensors = safetensors.torch.load(content)
     except safetensors.SafetensorError as error:
         raise EdgekitError(f"{path}: not a whole safetensors file ({error})") from None
+    header = content[8 : 8 + int.from_bytes(content[:8], "little")]
+    return tensors, json.loads(header).get("__metadata__") or {}
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: dict[str, str] | None = None) -> None:
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise EdgekitError(f"{path}: not written, because training diverged; check the labels' sizes and velocities")
+    with replace_file(path) as new:
+        new.write_bytes(safetensors.torch.save({name: t.cpu().contiguous() for name, t in tensors.items()}, notes))
+
+
+def fill_model(model: nn.Module, state: Mapping[str, Tensor], path: Path) -> None:
+    """Fills the model, or names the first tensor that does not fit it."""
     wanted = model.state_dict()
     for name in sorted(wanted.keys() | state.keys()):
         have, need = (f"shape {tuple(side[name].shape)}" if name in side else "none" for side in (state, wanted))

@@ -11,6 +11,7 @@ from edgekit.models.centerpoint import CenterPoint
 from edgekit.models.weights import load_weights
 
 from .batches import Batch
+from .device import has_bf16
 from .encoder import pillar_image
 from .loss import box_loss, heat_loss
 from .optimizer import Optimizer
@@ -26,7 +27,7 @@ class Learner:
     def __init__(self, config: DetectorConfig, device: torch.device, seed: int, init: Path | None = None) -> None:
         torch.manual_seed(seed)
         self._config, self._device = config, device
-        self._half = torch.cuda.is_bf16_supported(False) if device.type == "cuda" else _cpu_has_bf16()
+        self._half = has_bf16(device)
         usual = {"x": 100.0, "y": 100.0, "intensity": config.intensity_max, "age": 0.4, "deviation": 3.0}
         usual |= dict.fromkeys(("mean_dx", "mean_dy", "center_dx", "center_dy"), config.cell_m)
         self._scale = torch.tensor([usual.get(name, 1.0) for name in config.features], device=device)
@@ -88,9 +89,3 @@ class Learner:
             wanted = (tensor(array[rows]) for array in (targets.offsets, targets.objects, targets.weights))
             loss = loss + box_loss(predicted.float(), *wanted)
         return loss / (batch.shape[0] * USUAL_OBJECTS_PER_CROP)
-
-
-def _cpu_has_bf16() -> bool:
-    """Emulated bfloat16 is slower than float32."""
-    capabilities = torch.cpu.get_capabilities()
-    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))

@@ -4,17 +4,17 @@ import hashlib
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Protocol, Self
 
-import safetensors
-import safetensors.torch
 import torch
 from torch import Tensor
 
 from edgekit.config import PipelineConfig
+from edgekit.models.weights import read_tensors, write_tensors
 from edgekit_runtime import EdgekitError
-from edgekit_runtime.atomic import replace_file
 
 from .batches import Batches
+from .device import best_device
 from .learner import Learner
 from .sources import Source
 
@@ -25,8 +25,19 @@ DECAY_SHARE = 0.8  # of the run, over which the rate falls to zero
 CHECKPOINT_INTERVAL_S = 30.0
 
 
+class Resumable(Protocol):
+    def state(self) -> dict[str, Tensor]: ...
+
+    def restore(self, state: dict[str, Tensor]) -> None: ...
+
+
 def checkpoint_path(output: Path) -> Path:
     return output.with_name(output.name + ".checkpoint")
+
+
+def rate_share(step: int, steps: int) -> float:
+    """A short warm-up, a plateau and a linear decay."""
+    return min((step + 1) / WARM_UP_STEPS, 1.0, (1 - step / steps) / DECAY_SHARE)
 
 
 def train_detector(
@@ -39,53 +50,65 @@ def train_detector(
     report: Callable[[str], None] = print,
 ) -> None:
     """Writes the weights to `output` at the end. Until then a checkpoint beside it lets the same call resume."""
-    if output.is_dir():
-        raise EdgekitError(f"{output}: is a folder, but the output is a file")
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = best_device()
     learner, batches = Learner(config.detector, device, seed, init), Batches(source, config.detector, seed)
-    recipe = config.model_dump_json(exclude={"budget": True, "detector": {"weights"}})
-    run = hashlib.sha256(f"{recipe} {source.identity} {steps} {seed}".encode() + (init.read_bytes() if init else b""))
-    checkpoint = checkpoint_path(output)
+    settings = config.model_dump_json(exclude={"budget": True, "events": True, "lidar": {"weights"}}, by_alias=True)
+    recipe = f"{settings} {source.identity} {steps} {seed}"
 
-    def save(step: int) -> None:
-        _write(checkpoint, learner.state(), {"run": run.hexdigest(), "step": str(step)})
+    def learn(step: int) -> float:
+        return learner.learn(batches.at(step), rate_share(step, steps) * (FINE_TUNING_RATE if init else RATE))
 
-    if checkpoint.exists():
-        first = _resume(learner, checkpoint, run.hexdigest())
-        report(f"Resuming from step {first} of {checkpoint}")
-    else:
-        save(first := 0)  # finds an unwritable folder now, not after the work
-    report(f"Training on {device.type} for {steps} steps")
-
-    losses, saved_s = [], time.monotonic()
-    for step in range(first, steps):
-        share = min((step + 1) / WARM_UP_STEPS, 1.0, (1 - step / steps) / DECAY_SHARE)
-        losses.append(learner.learn(batches.at(step), share * (FINE_TUNING_RATE if init else RATE)))
-        if (elapsed_s := time.monotonic() - saved_s) >= CHECKPOINT_INTERVAL_S:
-            save(step + 1)
-            left_min = (steps - step - 1) * elapsed_s / len(losses) / 60
-            report(f"step {step + 1}: loss {sum(losses) / len(losses):.3f}, {left_min:.0f} min left")
-            losses, saved_s = [], time.monotonic()
-    _write(output, learner.weights())
-    checkpoint.unlink()
+    with Run(output, recipe, init, report) as run:
+        run.train(learner, learn, steps, device)
+        write_tensors(output, learner.weights())
 
 
-def _resume(learner: Learner, checkpoint: Path, run: str) -> int:
-    try:
-        with safetensors.safe_open(checkpoint, "pt") as file:
-            notes = file.metadata() or {}
-        if notes.get("run") != run:
+class Run:
+    """The checkpoint of one command. It is deleted when the `with` block, which writes the weights, succeeds."""
+
+    def __init__(self, output: Path, recipe: str, init: Path | None, report: Callable[[str], None]) -> None:
+        if output.is_dir():
+            raise EdgekitError(f"{output}: is a folder, but the output is a file")
+        self._checkpoint, self._report = checkpoint_path(output), report
+        self._digest = hashlib.sha256(recipe.encode() + (init.read_bytes() if init else b"")).hexdigest()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if error is None:
+            self._checkpoint.unlink()
+
+    def train(self, learner: Resumable, learn: Callable[[int], float], steps: int, device: torch.device) -> None:
+        """Calls `learn`, which returns the loss, for each step that the checkpoint does not cover."""
+        if self._checkpoint.exists():
+            first = self._resume(learner)
+            self._report(f"Resuming from step {first} of {self._checkpoint}")
+        else:
+            self._save(learner, first := 0)  # finds an unwritable folder now, not after the work
+        self._report(f"Training on {device.type} for {steps} steps")
+
+        losses, saved_s = [], time.monotonic()
+        for step in range(first, steps):
+            losses.append(learn(step))
+            if (elapsed_s := time.monotonic() - saved_s) >= CHECKPOINT_INTERVAL_S:
+                self._save(learner, step + 1)
+                left_min = (steps - step - 1) * elapsed_s / len(losses) / 60
+                self._report(f"step {step + 1}: loss {sum(losses) / len(losses):.3f}, {left_min:.0f} min left")
+                losses, saved_s = [], time.monotonic()
+
+    def _save(self, learner: Resumable, step: int) -> None:
+        write_tensors(self._checkpoint, learner.state(), {"run": self._digest, "step": str(step)})
+
+    def _resume(self, learner: Resumable) -> int:
+        path = self._checkpoint
+        try:
+            state, notes = read_tensors(path)
+        except EdgekitError:
+            raise EdgekitError(f"{path}: not a whole checkpoint; delete it to start again") from None
+        if notes.get("run") != self._digest:
             raise EdgekitError(
-                f"{checkpoint}: belongs to a run with other inputs or options; repeat that command, or delete the file"
+                f"{path}: belongs to a run with other inputs or options; repeat that command, or delete the file"
             )
-        learner.restore(safetensors.torch.load_file(checkpoint))
-    except safetensors.SafetensorError as error:
-        raise EdgekitError(f"{checkpoint}: not a whole checkpoint ({error}); delete it to start again") from None
-    return int(notes["step"])
-
-
-def _write(path: Path, tensors: dict[str, Tensor], notes: dict[str, str] | None = None) -> None:
-    if not all(tensor.isfinite().all() for tensor in tensors.values()):
-        raise EdgekitError(f"{path}: not written, because training diverged; check the labels' sizes and velocities")
-    with replace_file(path) as new:
-        new.write_bytes(safetensors.torch.save({name: t.cpu().contiguous() for name, t in tensors.items()}, notes))
+        learner.restore(state)
+        return int(notes["step"])

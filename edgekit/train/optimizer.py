@@ -1,4 +1,6 @@
-"""Muon for the hidden convolutions and AdamW for the rest, with their state as plain tensors."""
+"""Muon for the hidden matrices and AdamW for the rest, with their state as plain tensors."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -6,20 +8,29 @@ from torch import Tensor, nn
 MIN_MUON_WIDTH = 16
 
 
-class Optimizer:
+def kernel_matrix(name: str, kernel: Tensor) -> Tensor | None:
     """The model must be in channels-last layout."""
+    hidden = kernel.ndim == 4 and min(kernel.shape[:2]) >= MIN_MUON_WIDTH
+    return kernel.permute(0, 2, 3, 1).flatten(1) if hidden else None
 
-    def __init__(self, model: nn.Module) -> None:
-        self._parameters = dict(model.named_parameters())
-        # Muon takes matrices, so it gets views of the kernels.
-        self._matrices = {
-            name: _as_matrix(kernel.detach())
-            for name, kernel in self._parameters.items()
-            if kernel.ndim == 4 and min(kernel.shape[:2]) >= MIN_MUON_WIDTH
-        }
+
+class Optimizer:
+    """`as_matrix` gives Muon's view of a parameter or its gradient, or None to leave the parameter to AdamW."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        as_matrix: Callable[[str, Tensor], Tensor | None] = kernel_matrix,
+        adam_betas: tuple[float, float] = (0.9, 0.99),
+        adam_decay: float = 0.0,
+        max_norm: float = 10.0,
+    ) -> None:
+        self._parameters, self._as_matrix, self._max_norm = dict(model.named_parameters()), as_matrix, max_norm
+        views = {name: as_matrix(name, parameter.detach()) for name, parameter in self._parameters.items()}
+        self._matrices = {name: view for name, view in views.items() if view is not None}
         others = {name: parameter for name, parameter in self._parameters.items() if name not in self._matrices}
         self._optimizers: list[tuple[torch.optim.Optimizer, dict]] = [
-            (torch.optim.AdamW(others.values(), betas=(0.9, 0.99), weight_decay=0.0, fused=True), others)
+            (torch.optim.AdamW(others.values(), betas=adam_betas, weight_decay=adam_decay, fused=True), others)
         ]
         if self._matrices:
             muon = torch.optim.Muon(self._matrices.values(), weight_decay=0.05, adjust_lr_fn="match_rms_adamw")
@@ -27,10 +38,10 @@ class Optimizer:
 
     def step(self, rate: float) -> None:
         """Applies the gradients and clears them."""
-        nn.utils.clip_grad_norm_(self._parameters.values(), 10.0, foreach=True)
+        nn.utils.clip_grad_norm_(self._parameters.values(), self._max_norm, foreach=True)
         for name, matrix in self._matrices.items():
             gradient = self._parameters[name].grad
-            matrix.grad = None if gradient is None else _as_matrix(gradient)
+            matrix.grad = None if gradient is None else self._as_matrix(name, gradient)
         for optimizer, _ in self._optimizers:
             optimizer.param_groups[0]["lr"] = rate
             optimizer.step()
@@ -53,7 +64,3 @@ class Optimizer:
                     tensor = tensors[name]
                     like = torch.empty_like(tensor) if value.ndim else torch.empty((), device=tensor.device)
                     optimizer.state[tensor][key] = like.copy_(value)
-
-
-def _as_matrix(kernel: Tensor) -> Tensor:
-    return kernel.permute(0, 2, 3, 1).flatten(1)
