@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -64,9 +65,13 @@ def struct_fields(struct: Any) -> dict[str, Any]:
     return {name: getattr(struct, name) for name, _field in ffi.typeof(struct).fields}
 
 
-def new_arena(size_bytes: int) -> Any:
+def new_arena(size_bytes: int, huge_pages: bool = False) -> Any:
     """Page-aligned memory that costs nothing until it is touched."""
-    return ffi.from_buffer(mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE))
+    memory = mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE)
+    if huge_pages:
+        with contextlib.suppress(OSError):  # a kernel without them
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return ffi.from_buffer(memory)
 
 
 def pointer(c_type: str, array: NDArray[Any]) -> Any:

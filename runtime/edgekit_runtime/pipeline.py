@@ -127,7 +127,7 @@ class Pipeline:
             config.camera = c_camera.struct
         size, handle = ffi.new("size_t *"), ffi.new("edgekit_pipeline **")
         check(c, c.edgekit_arena_bytes(descriptor, config, size))
-        arena = new_arena(size[0])
+        arena = new_arena(size[0], huge_pages=self.manifest["kind"] == "events")  # events reach all over it
         check(c, c.edgekit_create(descriptor, config, arena, size[0], handle))
         self._handle = handle[0]
         self._finalizer = weakref.finalize(self, _destroy, c, handle[0], os.getpid(), arena, callbacks)

@@ -226,6 +226,7 @@ static void reset_network(event_lane *lane) {
         edgekit_ssla_window_reset(&lane->window, &lane->net);
     else
         edgekit_ssla_stream_reset(&lane->stream, &lane->net);
+    lane->shedder.since_reset = 0;
     unlock(lane);
 }
 
@@ -236,7 +237,10 @@ void edgekit_event_lane_reset(event_lane *lane) {
 
 edgekit_status edgekit_event_lane_start(event_lane *lane, const edgekit_ssla_model *model, const edgekit_config *config,
                                         int32_t first_step) {
-    TRY(lay_out(lane, model, config, &(carver){(char *)lane, 0}));
+    carver arena = {(char *)lane, 0};
+    TRY(lay_out(lane, model, config, &arena));
+    /* The first events should not wait for page faults. A window's buffers are mostly never needed. */
+    if (config->realtime && !model->settings.windowed) memset(lane + 1, 0, arena.used - sizeof *lane);
     lane->width = config->camera->width, lane->height = config->camera->height;
     lane->first_step = first_step;
     lane->budget_ns = config->event_budget_ns ? config->event_budget_ns : model->settings.budget_ns;

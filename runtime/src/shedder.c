@@ -4,7 +4,8 @@
 #include <string.h>
 
 enum {
-    GRACE_BUDGETS = 25, /* a backlog shorter than this is worked off: a hiccup is no reason to lose events */
+    GRACE_BUDGETS = 40, /* a backlog shorter than this is worked off: a hiccup is no reason to lose events */
+    COLD_EVENTS = 4096, /* from zero state, most events cross every stage and cost several times as much */
     TRUSTED_EVENTS = 256,
     REMEMBERED_EVENTS = 2048,
     MAX_SURPRISE = 4 /* a round that takes longer than this many times the estimate was interrupted */
@@ -21,6 +22,10 @@ void edgekit_shedder_start(shedder *s, const edgekit_view *view, int64_t budget_
 static double cost_ns(const shedder *s) { return s->served < TRUSTED_EVENTS ? 0 : s->spent_ns / s->served; }
 
 void edgekit_shedder_served(shedder *s, int32_t events, int64_t elapsed_ns) {
+    if (s->since_reset < COLD_EVENTS) {
+        s->since_reset += events;
+        return;
+    }
     const double kept = (double)REMEMBERED_EVENTS / (REMEMBERED_EVENTS + events);
     const double most_ns = s->budget_ns + MAX_SURPRISE * events * cost_ns(s);
     s->spent_ns = s->spent_ns * kept + (cost_ns(s) ? MIN((double)elapsed_ns, most_ns) : (double)elapsed_ns);

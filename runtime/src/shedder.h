@@ -11,6 +11,7 @@ typedef struct {
     double spent_ns, served;          /* recent totals, whose ratio is the cost of an event */
     double debt_ns;                   /* shed work that idle time has not yet made up for; above zero is overload */
     uint32_t column_scale, row_scale; /* from pixels to regions, in 16-bit fixed point */
+    int32_t since_reset;              /* events served, until the state is warm */
     int32_t counts[SHED_REGIONS];
     float shares[SHED_REGIONS], credits[SHED_REGIONS];
 } shedder;

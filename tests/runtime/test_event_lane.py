@@ -137,7 +137,7 @@ def test_a_rate_that_it_can_keep_is_neither_late_nor_shed(bundle):
 
 def test_a_short_backlog_is_worked_off(bundle):
     rig = Rig(bundle)
-    rig.replay(at_rate(8, 0.5, 1000))
+    rig.replay(at_rate(8, 0.9, 6000))
     counts = rig.replay(at_rate(9, 3000, 1))
     assert counts["shed"] == 0 and counts["late"] == 3000
     assert rig.pipeline.event_latency_us(100) == 3000
@@ -146,10 +146,10 @@ def test_a_short_backlog_is_worked_off(bundle):
 @pytest.mark.parametrize("overload", [1.5, 10])
 def test_overload_is_shed_within_the_budget_and_it_recovers(bundle, overload):
     rig = Rig(bundle)
-    assert rig.replay(at_rate(10, overload, 12_000))["shed"] > 0
+    assert rig.replay(at_rate(10, overload, 30_000))["shed"] > 0
     steady = rig.replay(at_rate(11, overload, 5000))
     assert steady["late"] == 0 and 4500 < steady["processed"] < 5500
-    rig.replay(at_rate(12, 0.2, 7000))
+    rig.replay(at_rate(12, 0.2, 11_000))
     after = rig.replay(at_rate(13, 1000, 1))
     assert after["shed"] == 0
 

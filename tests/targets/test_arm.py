@@ -11,11 +11,13 @@ import edgekit
 from edgekit.compile import compile_bundle
 from edgekit.io import open_recording
 from edgekit.replay import Replayer, Request, scan_requests
+from edgekit.replay.events import EventReplay, EventRequest, Tick
 from edgekit.sim import write_drive
 from edgekit_export.reference import relative_error, run_reference
 from tests.detectors import largest_difference_m
 from tests.export.test_operators import FAMILIES
 from tests.onnx_models import Model
+from tests.ssla_weights import random_events, seeded_model
 
 SYSROOT = Path("/usr/aarch64-linux-gnu")
 pytestmark = pytest.mark.skipif(
@@ -56,3 +58,11 @@ def test_the_preset_gives_the_hosts_boxes(lidar_bundle, tmp_path):
     )
     assert arm[-1].frame.points == host[-1].frame.points
     assert largest_difference_m(arm[-1].frame.boxes, host[-1].frame.boxes) < 0.01
+
+
+@pytest.mark.parametrize(("mode", "precision", "tolerance"), [("window", "fp32", 1e-4), ("stream", "fp16", 2e-2)])
+def test_the_event_step_matches_the_parallel_form(ssla_bundle, mode, precision, tolerance):
+    events, camera = random_events(0, 1500, (37, 23)), edgekit.Camera(37, 23)
+    replay = EventReplay(Emulated(ssla_bundle("S", mode, precision=precision, board="arm64")), camera)
+    [result] = replay.results([EventRequest(events, [Tick(int(events["t"][-1]), len(events))], wants_head=True)])
+    assert abs(result.head - seeded_model("S").raw_head(events, camera.size, mode).numpy()).max() < tolerance
