@@ -11,7 +11,9 @@ from .options import DEFAULT_SENSOR, CameraName, Events, EventSize, Labels, Opti
 
 if TYPE_CHECKING:
     from edgekit.config import PipelineConfig
+    from edgekit.io import EventDataset
     from edgekit.train.sources import Source
+    from edgekit_runtime.cameras import Camera
 
 
 def train(
@@ -50,9 +52,10 @@ def train(
     if has_events and not config.events:
         raise EdgekitError(f"{source}: has no event detector; to train on events, use the preset events")
     if config.events and (has_events or not (has_scans or config.lidar)):
+        dataset, profile = _recordings(events, labels, event_size, camera)
         from edgekit.train.events.command import train_events
 
-        train_events(config.events, output, steps, seed, init, events, labels, event_size, camera, _report)
+        train_events(config.events, output, steps, seed, init, dataset, profile, _report)
         stage = "events"
     else:
         from edgekit.train.loop import train_detector
@@ -83,3 +86,20 @@ def _scans(
     if not names & {name.lower() for name in classes}:
         raise EdgekitError(f"{labels}: has no box of the detector's classes ({', '.join(classes)})")
     return LabelledScans(config, recording, truth)
+
+
+def _recordings(
+    events: Path | None, labels: Path | None, size: str | None, camera: str | None
+) -> tuple["EventDataset | None", "Camera | None"]:
+    from edgekit.io import open_event_dataset, open_events
+
+    from .replaying import open_camera, refuse_without
+
+    refuse_without(events, "--events", {"--labels": labels, "--event-size": size, "--camera": camera})
+    if events is None:
+        return None, None
+    if camera and not events.is_dir():  # the profile may be all that states the size
+        profile = open_camera(open_events(events, size), camera)
+        return open_event_dataset(events, labels, profile.size, training=True), profile
+    dataset = open_event_dataset(events, labels, size, training=True)
+    return dataset, open_camera(dataset.recordings[0].recording, camera)

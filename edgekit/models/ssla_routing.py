@@ -11,6 +11,7 @@ STRIDE = 2 ** (STAGES - 1)
 KEEP_EVERY = 4  # temporal dropout
 FULL_INTERVAL_US = 100_000  # the time since a pixel's last event at which its feature reaches 1
 LAST_PER_PIXEL, FIRST_PER_PIXEL = 512, 50  # window mode keeps the first of the last
+MAX_ABSOLUTE_US = 2**26
 NEVER_US = -(2**62)
 SAMPLE, Y, X = range(3)
 
@@ -68,8 +69,8 @@ class StreamRouter:
 def route_windows(samples: Sequence[np.ndarray], size: tuple[int, int]) -> Route:
     """Window mode: each sample is a whole window, in time order. Only a head cell's last event is read."""
     shapes = [(len(samples), *shape) for shape in grid_shapes(size)]
-    cells, t_us, polarity = _joined(samples, size)
-    t_us = t_us.astype(np.float32).astype(np.int64)  # published weights were trained with these extra ties
+    cells, _, polarity = _joined(samples, size)
+    t_us = np.concatenate([_rounded(events["t"]) for events in samples])
     before, after = _ranks(cells, shapes[0])
     kept = after < LAST_PER_PIXEL
     kept &= before - np.maximum(before + after + 1 - LAST_PER_PIXEL, 0) < FIRST_PER_PIXEL
@@ -104,6 +105,12 @@ def _joined(samples: Sequence[np.ndarray], size: tuple[int, int]) -> tuple[np.nd
         raise ValueError(f"events lie outside the {size[0]}x{size[1]} image")  # the kernels do not check bounds
     sample = np.repeat(np.arange(len(samples), dtype=np.int32), [len(events) for events in samples])
     return np.stack([sample, y, x], axis=1, dtype=np.int32), t_us.astype(np.int64), (p > 0) * np.float32(2) - 1
+
+
+def _rounded(t_us: np.ndarray) -> np.ndarray:
+    """Published weights learnt from times rounded to float32. Late times would lose too much, so they count from 0."""
+    absolute = not len(t_us) or (t_us[0] >= 0 and t_us[-1] <= MAX_ABSOLUTE_US)
+    return (t_us if absolute else t_us - t_us[0]).astype(np.float32).astype(np.int64)
 
 
 def _pooled(cells: np.ndarray) -> np.ndarray:

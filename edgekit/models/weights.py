@@ -29,7 +29,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: dict[str, str] | None = None) -> None:
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
-        raise EdgekitError(f"{path}: not written, because training diverged; check the labels' sizes and velocities")
+        raise EdgekitError(f"{path}: not written, because training diverged; check the labels for extreme values")
     with replace_file(path) as new:
         new.write_bytes(safetensors.torch.save({name: t.cpu().contiguous() for name, t in tensors.items()}, notes))
 

@@ -99,6 +99,23 @@ def test_a_window_keeps_the_first_50_of_a_pixels_last_512_events():
     assert route.features[:2, 0].tolist() == pytest.approx([1, 1e-4])
 
 
+@pytest.mark.parametrize(("start_us", "offsets_us"), [(40_000_000, [0, 0, 4, 8]), (10**15, [0, 1, 3, 7])])
+def test_a_window_rounds_its_times_as_published_but_not_late_ones(start_us, offsets_us):
+    events = random_events(0, 4, (8, 8))
+    events["t"] = start_us + np.array([0, 1, 3, 7])
+    t_us = route_windows([events], (8, 8)).stages[0].t_us
+    assert (t_us - t_us[0]).tolist() == offsets_us
+
+
+@pytest.mark.parametrize("attend", [ssla_fused.attend, ssla_scan.attend])
+def test_a_batch_without_events_has_zero_gradients(monkeypatch, attend):
+    monkeypatch.setattr(ssla_fused, "attend", attend)
+    model = seeded_model("S")
+    features = model.cell_features(route_windows([random_events(0, 0, (9, 9))] * 2, (9, 9)))
+    features.sum().backward()
+    assert features.shape == (8, 96) and not any(weight.grad.any() for weight in model.backbone.parameters())
+
+
 def test_the_folded_head_is_the_head():
     head, features = seeded_model("S", 5).head, torch.randn(9, 96, generator=torch.Generator().manual_seed(0))
     hidden, hidden_bias, predict, predict_bias = head.folded()
