@@ -26,13 +26,14 @@ class FrontEndConfig(Table):
     """Zero turns a part off."""
 
     rows: int = Field(87, ge=0, le=4096)
-    fire: float = Field(0.33, ge=0, le=1000)
+    fire: float = Field(0.16, ge=0, le=1000)
     leak_ms: float = Field(50.0, ge=0, le=1e5)
+    adapt: float = Field(5.0, ge=0, le=1000)
     max_rate_hz: float = Field(150_000.0, ge=0, le=1e9)
 
     def settings(self) -> dict[str, Any]:
         """The fields of an edgekit_front_end."""
-        return {"rows": self.rows, "fire": self.fire, "leak_us": self.leak_ms * 1000, "max_rate_hz": self.max_rate_hz}
+        return self.model_dump(exclude={"leak_ms"}) | {"leak_us": self.leak_ms * 1000}
 
 
 class EventsConfig(Table):
@@ -43,8 +44,8 @@ class EventsConfig(Table):
     window_ms: float = Field(100.0, gt=0, le=10_000)
     max_window_events: int = Field(3_000_000, ge=1, le=2**26)
     expire_ms: float = Field(100.0, ge=0, le=1e9)
-    min_score: float = Field(0.2, gt=0, lt=1)
-    max_iou: float = Field(0.5, ge=0, le=1)
+    min_score: float = Field(0.1, gt=0, lt=1)
+    max_iou: float = Field(0.4, ge=0, le=1)
     max_boxes: int = Field(100, ge=1, le=10_000)
     vote: bool = True
     clip: bool = True

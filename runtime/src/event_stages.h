@@ -13,6 +13,7 @@ typedef struct {
     float fire;    /* net events for each sensor pixel of a cell that make the cell fire */
     float leak_us; /* a silence this long empties a cell */
     float max_rate_hz;
+    float adapt; /* firing raises a cell's threshold by this many times itself, which wears off over leak_us */
 } edgekit_front_end;
 
 /* The image that the network sees, and where it lies on the sensor. */

@@ -22,13 +22,14 @@ typedef struct {
 typedef struct {
     uint32_t t_us;
     float charge;
+    float fatigue; /* 1 on firing, falling to 0 */
 } cell;
 
 struct edgekit_filter {
     edgekit_view view;
     uint32_t width, height;
     uint32_t refractory_us, hot_period_us;
-    float threshold, leak_per_us;
+    float threshold, leak_per_us, fatigue_threshold;
     float allowed;        /* events in RATE_MEMORY_US */
     float recent, credit; /* events in that time; the part of an event that has been earned */
     int64_t newest_us;
@@ -116,6 +117,7 @@ edgekit_filter *edgekit_filter_create(const edgekit_camera *camera, const edgeki
     f->refractory_us = (uint32_t)camera->refractory_us;
     f->hot_period_us = camera->hot_pixel_hz ? (uint32_t)ceilf(1e6f / camera->hot_pixel_hz) : 0;
     f->threshold = MAX(front_end->fire * (float)(v->downscale * v->downscale), 1);
+    f->fatigue_threshold = front_end->adapt * f->threshold;
     f->leak_per_us = front_end->leak_us ? 1 / front_end->leak_us : 0;
     const float limits_hz[2] = {camera->max_rate_hz, front_end->max_rate_hz};
     f->allowed = INFINITY;
@@ -141,12 +143,14 @@ static inline bool is_hot(const edgekit_filter *f, pixel *p, uint32_t now_us) {
     return ahead_us > burst_us;
 }
 
-/* Leaky integrate-and-fire. A cell can only fire in the direction of the event that charges it. */
+/* Leaky integrate-and-fire. A cell can only fire in the direction of the event that charges it. Fatigue keeps a
+ * strong edge from firing many times as often as a faint one. */
 static inline bool fires(const edgekit_filter *f, cell *c, uint32_t now_us, float sign) {
-    const float kept = 1 - (float)(now_us - c->t_us) * f->leak_per_us;
-    const float charge = c->charge * MAX(kept, 0) + sign;
-    const bool fired = charge * sign >= f->threshold;
-    *c = (cell){now_us, fired ? charge - sign * f->threshold : charge};
+    const float leaked = (float)(now_us - c->t_us) * f->leak_per_us;
+    const float charge = c->charge * MAX(1 - leaked, 0) + sign, fatigue = MAX(c->fatigue - leaked, 0);
+    const float threshold = f->threshold + fatigue * f->fatigue_threshold;
+    const bool fired = charge * sign >= threshold;
+    *c = (cell){now_us, fired ? charge - sign * threshold : charge, fired ? 1 : fatigue};
     return fired;
 }
 

@@ -34,16 +34,18 @@ def test_crop_flip_downscale_mask_and_refractory(seed):
     assert EventFilter(camera, OFF).push(events).tolist() == list(plain_geometry(camera, events))
 
 
-def test_integrate_and_fire():
-    events, charges, expected = random_events(0, 20_000, (12, 10)), defaultdict(lambda: (0, np.float32(0))), []
+@pytest.mark.parametrize("adapt", [0, 2])
+def test_integrate_and_fire(adapt):
+    events, charges, expected = random_events(0, 20_000, (12, 10)), defaultdict(lambda: (0, np.float32(0), 0)), []
     for t_us, x, y, p in events.tolist():
-        sign, (last_us, charge) = 2 * p - 1, charges[x // 2, y // 2]
-        charge = charge * max(1 - np.float32(t_us - last_us) * np.float32(1 / 4096), 0) + sign
-        if abs(charge) >= 3:
+        sign, (last_us, charge, fatigue) = 2 * p - 1, charges[x // 2, y // 2]
+        leaked = np.float32(t_us - last_us) / 4096
+        charge, fatigue = charge * max(1 - leaked, 0) + sign, max(fatigue - leaked, 0)
+        if charge * sign >= (threshold := 3 * (1 + adapt * fatigue)):
             expected.append((t_us, x // 2, y // 2, sign))
-            charge -= 3 * sign
-        charges[x // 2, y // 2] = t_us, np.float32(charge)
-    front_end = EventFilter(Camera(12, 10), OFF | {"rows": 5, "fire": 0.75, "leak_us": 4096})
+            charge, fatigue = charge - threshold * sign, 1
+        charges[x // 2, y // 2] = t_us, np.float32(charge), fatigue
+    front_end = EventFilter(Camera(12, 10), OFF | {"rows": 5, "fire": 0.75, "leak_us": 4096, "adapt": adapt})
     assert front_end.push(events).tolist() == expected != []
     assert (front_end.size, front_end.downscale) == ((6, 5), 2)
 
@@ -69,7 +71,7 @@ def test_the_rate_limit_thins_evenly_and_only_above_it():
 def test_no_filter_depends_on_the_chunks():
     camera = Camera(30, 20, (1, 1, 25, 15), hot_pixel_hz=900, refractory_us=100, max_rate_hz=20_000)
     events = np.concatenate([random_events(seed, 100_000, (31, 20)) for seed in (3, 4)])
-    whole, pieces = (EventFilter(camera, OFF | {"rows": 10, "fire": 0.5, "leak_us": 1e4}) for _ in range(2))
+    whole, pieces = (EventFilter(camera, OFF | {"rows": 10, "fire": 0.5, "leak_us": 1e4, "adapt": 1}) for _ in range(2))
     cuts = np.sort(np.random.default_rng(5).integers(0, len(events), 300))
     assert np.array_equal(whole.push(events), np.concatenate([pieces.push(piece) for piece in np.split(events, cuts)]))
     assert whole.counts() == pieces.counts() and whole.counts()["resets"] == 1

@@ -18,14 +18,17 @@ class Car:
         self.heading = rng.uniform(0, math.tau)
         if rng.random() < 0.5:
             self.heading = rng.integers(4) * math.pi / 2 + rng.normal(0, 0.1)
-        self.speed = 0.0 if rng.random() < 0.25 else rng.uniform(0.4, 4.0)  # heights a second
+        self.speed = 0.0 if rng.random() < 0.15 else rng.uniform(0.5, 3.0)  # heights a second
         self._turning = rng.normal(0, 0.1) if self.speed else 0.0
         self._distance, self._eye = rng.uniform(6.0, 20.0), rng.uniform(0.4, 1.8)
         self._half_length, self._half_width = rng.uniform(1.1, 1.6), rng.uniform(0.52, 0.66)
+        self.width = 2 * math.hypot(
+            self._half_length * math.cos(self.heading), self._half_width * math.sin(self.heading)
+        )
         self._belt, self._wheel = rng.uniform(0.55, 0.68), rng.uniform(0.19, 0.25)
         self._rng, self._contrast = rng, contrast
         self._roughness = contrast * rng.uniform(0.03, 0.3)
-        self._paint = contrast * rng.normal(0, 0.9)
+        self._paint = contrast * rng.uniform(0.3, 1.4) * rng.choice((-1, 1))
         self._glass = contrast * rng.normal(-0.7, 0.7)
         self._tyre = Surface(-contrast * rng.uniform(0.6, 1.8))
         self._hub = self._surface(self._tyre.shade + contrast * rng.uniform(0.3, 2.0))

@@ -104,9 +104,11 @@ KINDS = (_pole, _tree, _bush, _fence, _facade, _furniture, _heap, _wire)
 class Prop:
     """A piece of clutter, one unit tall, that moves against the backdrop as people and cars do."""
 
+    width = 0.5
+
     def __init__(self, rng: np.random.Generator, contrast: float) -> None:
         self.heading = rng.uniform(0, 6.3)
-        self.speed = rng.uniform(0.1, 0.8) if rng.random() < 0.3 else 0.0
+        self.speed = rng.uniform(0.1, 0.8) if rng.random() < 0.2 else 0.0
         sketch = Sketch()
         draw = KINDS[rng.integers(len(KINDS))]
         draw(sketch, rng, 0j, 1.0, lambda: random_surface(rng, contrast * rng.normal(), 0.15 * contrast, 70.0))

@@ -5,11 +5,11 @@ import numpy as np
 from .sensor import COORDINATE_MASK, X_SHIFT, Y_SHIFT
 from .shapes import NOBODY, kernel
 
-MIN_SEEN_SHARE = 0.5  # of the pixels that an object would cover with nothing before it
-MIN_INSIDE_SHARE = 0.35  # of its box
+MIN_SEEN_SHARE = 0.6  # of the pixels that an object would cover with nothing before it
+MIN_INSIDE_SHARE = 0.45  # of its box
 # An object that stands still before a still camera, or is as bright as what is behind it, cannot be seen. It needs
 # this many events in the last RECENT_STEPS, noise aside, for each pixel of the square root of its box's area.
-MIN_EVENTS_PER_PIXEL = 1.0
+MIN_EVENTS_PER_PIXEL = 3.0
 RECENT_STEPS = 4
 
 

@@ -15,6 +15,7 @@ ENTRY_S = 1.5
 class Body(Protocol):
     heading: float  # 0 is to the right, and a quarter turn is away from the camera
     speed: float  # own heights a second
+    width: float  # roughly, in own heights
 
     def figure(self, times_s: np.ndarray) -> Figure: ...
 
@@ -37,7 +38,7 @@ class View:
     def __init__(self, rng: np.random.Generator, size: tuple[int, int]) -> None:
         self.size, self.zoom = size, size[1] / ROWS
         moving = float(rng.random() < 0.88)
-        shake = moving * self.zoom * log_uniform(rng, 12, 95)
+        shake = moving * self.zoom * log_uniform(rng, 18, 95)
         self._pan = shake * rng.normal(0, 0.8)
         self._x, self._y = (
             Wobble(rng, shake * rng.uniform(0.3, 1), 0.4, 4),
@@ -85,16 +86,24 @@ class Actor:
         width, height = view.size
         # Feet stand on the ground, more or less, and enough of the body stays in view.
         foot_y = view.horizon_y + self.nearness * view.eye_m + height * rng.normal(0, 0.05)
-        foot_y = np.clip(foot_y, min(height_px * rng.uniform(0.93, 1.25), height_px + 0.1 * height), height + height_px * rng.uniform(0, 0.5))
+        foot_y = np.clip(
+            foot_y,
+            min(height_px * rng.uniform(0.93, 1.25), height_px + 0.1 * height),
+            height + height_px * rng.uniform(0, 0.5),
+        )
         self._start = complex(x, foot_y) - view.shift(np.array([birth_s]))[0]
         followed = rng.uniform(0, 0.3) if rng.random() < 0.25 else 1.0
         self._speed = followed * (body.speed * math.cos(body.heading) * height_px + view.sideways_m_s * self.nearness)
         self._growth = -followed * body.speed * math.sin(body.heading) * height_px / height * 0.6
-        self._bounce = Wobble(rng, height_px * rng.uniform(0.01, 0.06) * (body.speed > 0), 0.8, 3)
+        self._bounce = Wobble(rng, height_px * rng.uniform(0.02, 0.08) * (body.speed > 0), 0.8, 3)
         self._lean = rng.normal(0, 0.025)
         self._stay_s = rng.uniform(3, 8)
         self._exit = math.copysign(width / 2, self._speed)
         self._entry = -math.copysign(width + 2.5 * height_px, self._speed) if birth_s > 0 else 0.0
+
+    def gap(self, x: float) -> float:
+        """From x to the side of the body, where it first stands."""
+        return abs(x - self.x) - self.body.width * self.height_px / 2
 
     def places(self, times_s: np.ndarray) -> np.ndarray:
         age_s = times_s - self.birth_s

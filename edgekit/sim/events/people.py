@@ -19,8 +19,10 @@ class Arm(NamedTuple):
 
 
 class Person:
+    width = 0.4
+
     def __init__(self, rng: np.random.Generator, contrast: float) -> None:
-        walking, running = rng.random() < 0.75, rng.random() < 0.1
+        walking, running = rng.random() < 0.82, rng.random() < 0.1
         # Walking away from the camera or towards it is as common as crossing.
         self.heading = (
             rng.uniform(0, math.tau) if rng.random() < 0.7 else rng.choice((-1.57, 1.57)) + rng.normal(0, 0.2)
@@ -38,15 +40,15 @@ class Person:
         self._stance = rng.uniform(-0.04, 0.06 if walking else 0.16)
         self._arm_swing = self._stride * rng.uniform(0.2, 1.3) + (0.0 if walking else 0.25 * rng.random())
         self._arms = [_random_arm(rng) for _ in range(2)]
-        self._girth = rng.uniform(0.8, 1.35)
-        self._shoulders = rng.uniform(0.078, 0.105)
+        self._girth = rng.uniform(0.85, 1.5)
+        self._shoulders = rng.uniform(0.065, 0.085) + 0.025 * self._girth
         self._head = rng.uniform(0.048, 0.068)
         self._coat = rng.uniform(0.05, 0.3) if rng.random() < 0.3 else 0.0
         self._pack, self._bag, self._long_hair, bare_arms, shorts = rng.random(5) < (0.2, 0.12, 0.25, 0.3, 0.15)
         self._shadow = complex(rng.normal(0, 0.4), rng.normal(0, 0.06)) if rng.random() < 0.3 else None
 
-        roughness = contrast * rng.uniform(0.04, 0.45)
-        shade = contrast * rng.uniform(0.3, 1.5) * (-1 if rng.random() < 0.7 else 1)
+        roughness = contrast * rng.uniform(0.06, 0.45)
+        shade = contrast * rng.uniform(0.5, 1.5) * (-1 if rng.random() < 0.7 else 1)
         shades = shade + contrast * rng.uniform(0.1, 0.8) * rng.standard_normal(6)
         self._top, self._trousers, self._skin, self._hair, self._shoes, self._luggage = (
             random_surface(rng, value, roughness, 85.0) for value in shades

@@ -61,12 +61,12 @@ class _Scene:
         clutter = rng.random() if clutter is None else clutter
         self._view = View(rng, size)
         self._sensor = Sensor(rng.spawn(1)[0], size)
-        self._contrast = log_uniform(rng, 0.6, 1.3)
-        self._painting = paint_backdrop(rng, self._contrast * rng.uniform(0.4, 1.1), 45 * clutter)
+        self._contrast = log_uniform(rng, 0.75, 1.4)
+        self._painting = paint_backdrop(rng, self._contrast * rng.uniform(0.3, 0.55 + 0.5 * clutter), 40 * clutter)
         self._light = Wobble(rng, log_uniform(rng, 0.15, 1.2) * (rng.random() < 0.2), 0.3, 3)
-        cars, people = rng.choice(4, p=(0.42, 0.36, 0.17, 0.05)), rng.choice(6, p=(0.12, 0.3, 0.28, 0.17, 0.09, 0.04))
+        cars, people = rng.choice(4, p=(0.42, 0.42, 0.14, 0.02)), rng.choice(6, p=(0.12, 0.33, 0.3, 0.16, 0.07, 0.02))
         self._classes = np.repeat([CAR, PEDESTRIAN], [cars, people])
-        self._kinds = [*self._classes, *[PROP] * rng.poisson(2 * clutter)]
+        self._kinds = [*self._classes, *[PROP] * rng.poisson(1.5 * clutter)]
         self._actors: list[Actor] = []
         for kind in self._kinds:
             self._actors.append(self._cast(kind, 0.0))
@@ -116,22 +116,20 @@ class _Scene:
                 self._actors[index] = self._cast(self._kinds[index], now_s)
 
     def _cast(self, kind: int, birth_s: float) -> Actor:
-        rng, rows = self._rng, self._size[1]
+        rng, (width, rows) = self._rng, self._size
         low, high = self._heights_px or (0.11 * rows, 0.8 * rows)
         body: Body
         if kind == CAR:
-            body, height_px, height_m = Car(rng, self._contrast), low * (high / low) ** rng.beta(1, 1.6), 1.5
+            body, height_px, height_m = Car(rng, self._contrast), low * (high / low) ** rng.beta(1.2, 2.2), 1.5
         elif kind == PEDESTRIAN:
             close = self._heights_px is None and rng.random() < 0.2
-            height_px = log_uniform(rng, 0.75 * rows, 1.5 * rows) if close else rng.uniform(low, high)
+            height_px = log_uniform(rng, 0.75 * rows, 1.45 * rows) if close else rng.uniform(low, high)
             body, height_m = Person(rng, self._contrast), 1.7
         else:
-            body, height_px, height_m = (
-                Prop(rng, self._contrast),
-                rows * rng.uniform(0.15, 0.7),
-                log_uniform(rng, 2, 12),
-            )
-        # The roomier of two spots, or crowds would hide most of their members.
-        spots = self._size[0] * rng.uniform(0.02, 0.98, 2)
-        x = max(spots, key=lambda spot: min((abs(spot - actor.x) for actor in self._actors), default=0))
+            body, height_px = Prop(rng, 0.7 * self._contrast), rows * rng.uniform(0.15, 0.7)
+            height_m = log_uniform(rng, 2.5, 25)
+        # The roomiest of a few spots, or a crowd would hide most of its members.
+        margin = min(0.3 * body.width * height_px, width / 2)
+        spots = rng.uniform(margin, width - margin, rng.integers(1, 9) if kind != PROP else 1)
+        x = max(spots, key=lambda spot: min((actor.gap(spot) for actor in self._actors), default=0))
         return Actor(rng, self._view, body, x, height_px, height_m, birth_s)

@@ -9,9 +9,9 @@ import numpy as np
 CLIP_EVENT = np.dtype([("t", "<i4"), ("x", "<i2"), ("y", "<i2"), ("p", "i1")])
 ABSENT, IGNORED = -2, -1  # in place of a class
 
-MAX_SHIFT_PX = 8  # moves the scene against the pooling grid
+MAX_SHIFT_PX = 4  # moves the scene against the pooling grid
 MIN_VISIBLE_SHARE = 0.5  # of a box that a shift has cut
-THINNING_CHANCE, MIN_KEPT_SHARE = 0.5, 0.4
+THINNING_CHANCE, MIN_KEPT_SHARE = 0.3, 0.4
 PATCH_PX = 12
 
 
@@ -88,7 +88,7 @@ def clip_events(events: np.ndarray, start_us: int = 0) -> np.ndarray:
 
 def augmented(clip: Clip, rng: np.random.Generator) -> Clip:
     """For stream training."""
-    for change in (Clip.mirrored, Clip.inverted, Clip.reversed):
+    for change in (Clip.mirrored, Clip.inverted):
         if rng.random() < 0.5:
             clip = change(clip)
     clip = clip.shifted(*rng.integers(-MAX_SHIFT_PX, MAX_SHIFT_PX + 1, 2).tolist())

@@ -1,5 +1,7 @@
 """Simulated clips, passed through the deployed front end."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from edgekit.event_config import EventsConfig
@@ -12,12 +14,39 @@ from edgekit_runtime.event_stages import EventFilter
 from .clips import ABSENT, IGNORED, Clip, clip_events, corners
 
 CAMERA = Camera(346, 260)
-CLIP_US = 640_000
-# Simulating costs about as much as learning, so a clip is used several times.
-NEW_CLIPS_PER_STEP = 0.5
-FIRST_CLIPS, POOL_CLIPS = 8, 1500
-POOL_EVENTS = 200_000_000  # without a front end, a clip is far larger
-COLD_FRONT_END_CHANCE = 0.3  # that a short cut starts where its clip does
+# Variety comes cheapest from short scenes. A pool is (duration, new scenes a step, scenes kept). Since simulating
+# a scene costs more than learning from it, each is used several times.
+SHORT_POOL, LONG_POOL = (150_000, 1.0, 500), (600_000, 0.12, 80)
+FIRST_SCENES = 4
+EASY_STEPS = 1500  # over which clutter is brought in
+REVERSED_CHANCE = 0.3
+
+
+class _Pool:
+    """The latest scenes of a numbered series, in the sensor's pixels. Each is simulated when it is first drawn."""
+
+    def __init__(self, shape: tuple[int, float, int], first_seed: int, camera: Camera, classes: np.ndarray) -> None:
+        self.duration_us, self._per_step, self._kept = shape
+        self._first_seed, self._camera, self._classes = first_seed, camera, classes
+        self._scenes: dict[int, Clip] = {}
+
+    def draw(self, rng: np.random.Generator, step: int) -> Clip:
+        end = FIRST_SCENES + int(step * self._per_step)
+        index = int(rng.integers(max(end - self._kept, 0), end))
+        if index not in self._scenes:
+            if len(self._scenes) > self._kept:
+                del self._scenes[min(self._scenes)]
+            self._scenes[index] = self._simulate(index)
+        return self._scenes[index]
+
+    def _simulate(self, index: int) -> Clip:
+        clutter = np.random.default_rng(index).random() * min(0.3 + index / self._per_step / EASY_STEPS, 1)
+        scene = simulate_clip(self._first_seed + index, self.duration_us, self._camera.size, clutter=clutter)
+        classes = np.broadcast_to(self._classes[scene.classes], scene.ignored.shape)
+        classes = np.where(scene.ignored & (classes != ABSENT), IGNORED, classes)
+        classes = np.where(np.isnan(scene.boxes[..., 0]), ABSENT, classes).astype(np.int16)
+        events, boxes = clip_events(scene.events), corners(np.nan_to_num(scene.boxes))
+        return Clip(events, scene.size, self.duration_us, scene.label_times_us, boxes, classes, STEP_US)
 
 
 class Simulation:
@@ -29,40 +58,30 @@ class Simulation:
             raise EdgekitError(
                 f"the simulator has none of the detector's classes, only {', '.join(CLASSES)}; give --events"
             )
-        self._classes = np.array([names.index(name) if name in names else ABSENT for name in CLASSES])
-        self._filter, self._seed = EventFilter(camera, config.front_end.settings()), seed
-        self._camera, self._window_us = camera, round(config.window_ms * 1000)
-        self._clip_us = max(CLIP_US, (self._window_us // STEP_US + 2) * STEP_US)
-        self._pool: dict[int, Clip] = {}
+        classes = np.array([names.index(name) if name in names else ABSENT for name in CLASSES])
+        self._filter = EventFilter(camera, config.front_end.settings())
+        self._window_us = round(config.window_ms * 1000)
+        shapes = [SHORT_POOL, LONG_POOL]
+        if self._window_us >= LONG_POOL[0]:
+            shapes.append(((self._window_us // STEP_US + 2) * STEP_US, LONG_POOL[1], FIRST_SCENES))
+        # Seeds below 2**32 are left for evaluation.
+        self._pools = [_Pool(shape, (seed + 1) * 2**32 + n * 2**30, camera, classes) for n, shape in enumerate(shapes)]
         self.size = self._filter.size
 
     def clip(self, rng: np.random.Generator, step: int, duration_us: int) -> Clip:
-        clip = self._pooled(rng, step)
-        latest_us = 0 if rng.random() < COLD_FRONT_END_CHANCE else max(clip.duration_us - duration_us, 0)
-        return clip.cut(int(rng.integers(latest_us + 1)), duration_us)
+        scene = self._draw(rng, step, duration_us)
+        clip = scene.cut(int(rng.integers(scene.duration_us - duration_us + 1)), duration_us)
+        return self._filtered(clip.reversed() if rng.random() < REVERSED_CHANCE else clip)
 
     def window(self, rng: np.random.Generator, step: int, index: int) -> Clip:
-        clip = self._pooled(rng, step)
-        end_us = int(rng.choice(clip.label_times_us[clip.label_times_us >= self._window_us]))
-        return clip.cut(end_us - self._window_us, self._window_us + 1)
+        scene = self._draw(rng, step, self._window_us + 1)
+        end_us = int(rng.choice(scene.label_times_us[scene.label_times_us >= self._window_us]))
+        return self._filtered(scene.cut(end_us - self._window_us, self._window_us + 1))
 
-    def _pooled(self, rng: np.random.Generator, step: int) -> Clip:
-        end = FIRST_CLIPS + int(step * NEW_CLIPS_PER_STEP)
-        index = int(rng.integers(max(end - POOL_CLIPS, 0), end))
-        if index in self._pool:
-            return self._pool[index]
-        clip = self._pool[index] = self._simulate(index)
-        while len(self._pool) > POOL_CLIPS or sum(len(kept.events) for kept in self._pool.values()) > POOL_EVENTS:
-            del self._pool[min(self._pool)]
-        return clip
+    def _draw(self, rng: np.random.Generator, step: int, duration_us: int) -> Clip:
+        return next(pool for pool in self._pools if pool.duration_us >= duration_us).draw(rng, step)
 
-    def _simulate(self, index: int) -> Clip:
-        # The offset keeps these scenes apart from those of small seeds, which are left for evaluation.
-        scene = simulate_clip((self._seed + 1) * 2**32 + index, self._clip_us, self._camera.size)
+    def _filtered(self, clip: Clip) -> Clip:
         self._filter.reset()
-        events = clip_events(self._filter.push(scene.events))
-        classes = np.broadcast_to(self._classes[scene.classes], scene.ignored.shape)
-        classes = np.where(scene.ignored & (classes != ABSENT), IGNORED, classes)
-        classes = np.where(np.isnan(scene.boxes[..., 0]), ABSENT, classes).astype(np.int16)
-        boxes = corners(np.nan_to_num(scene.boxes)) / self._filter.downscale
-        return Clip(events, self.size, self._clip_us, scene.label_times_us, boxes, classes, STEP_US)
+        events = clip_events(self._filter.push(clip.events))
+        return replace(clip, events=events, size=self.size, boxes=clip.boxes / self._filter.downscale)

@@ -1,5 +1,6 @@
 """Stream training: several streams side by side, each carrying its state from step to step as it will when deployed."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +18,12 @@ from .clips import Clip, augmented
 from .source import EventSource
 from .stream_loss import Targets, assign, stream_loss
 
-RATE, FINE_TUNING_RATE = 2.5e-3, 8e-4
-STEP_US, MIN_FIRST_STEP_US = 80_000, 40_000
+RATE, FINE_TUNING_RATE = 2e-3, 8e-4
+STEP_US, MIN_FIRST_STEP_US = 50_000, 30_000
 NORM_MOMENTUM = 0.03  # a batch holds few scenes, so BatchNorm averages over many batches
 MIN_MUON_SIDE = 8
+CONSTANT, MAX_GATE_LOGIT = 2.0, 5.5
+TYPICAL_BOX = (0.5, 0.5, 0.8, 1.3)  # as the head writes it
 
 
 class Lane(NamedTuple):
@@ -30,7 +33,8 @@ class Lane(NamedTuple):
     carry_chance: float  # that a clip inherits the state of the last one, which stands in for a long past
 
 
-LANES = (Lane(1, 0), Lane(1, 0), Lane(1, 0), Lane(2, 0), Lane(2, 0), Lane(3, 0.5), Lane(4, 0.5), *[Lane(8, 0.7)] * 3)
+# Half are cold starts, which show a new scene at every step.
+LANES = (*[Lane(1, 0)] * 6, Lane(2, 0), Lane(3, 0), Lane(3, 0.7), Lane(6, 0.7), Lane(8, 0.9), Lane(12, 0.97))
 
 
 class StreamLearner:
@@ -40,7 +44,7 @@ class StreamLearner:
         self._device = next(model.parameters()).device
         self._half = has_bf16(self._device)
         if not fine_tuning:
-            _add_constant_channels(model)
+            _initialise(model)
         for module in model.modules():
             if isinstance(module, nn.BatchNorm1d):
                 module.momentum = NORM_MOMENTUM
@@ -66,8 +70,8 @@ class StreamLearner:
             features, cells, t_us = self._streams.push(events)
         cells_xy, lanes = cells[:, [X, Y]], [cells[:, SAMPLE] == lane for lane in range(len(LANES))]
         parts = [
-            assign(piece, cells_xy[rows], t_us[rows] - step * STEP_US)
-            for piece, rows in zip(pieces, lanes, strict=True)
+            assign(self._playing[lane][0], cells_xy[rows], t_us[rows] - self._playing[lane][1])
+            for lane, rows in enumerate(lanes)
         ]
         targets = Targets(*map(np.concatenate, zip(*parts, strict=True)))
         if len(cells) < 2 or not targets.weights.any():
@@ -110,8 +114,21 @@ class StreamLearner:
         return tensor.flatten(1) if hidden else None
 
 
-def _add_constant_channels(model: SSLADet) -> None:
-    """No projection has a bias. A channel that starts as the constant 1 gives the next layer's one."""
-    with torch.no_grad():
-        for layer in model.layers:
-            layer.norm.weight[0], layer.norm.bias[0] = 0, 1
+@torch.no_grad()
+def _initialise(model: SSLADet) -> None:
+    """No projection has a bias, so channel 0 starts as a constant that stands in for one.
+
+    It opens the queries, and spreads the gates from a memory of two events to one of hundreds.
+    """
+    for layer, following in pairwise(model.layers):
+        layer.norm.weight[0], layer.norm.bias[0] = 0, CONSTANT
+        scatter = following.scatter_conv_weights.view(-1, following.width, following.inputs)
+        scatter[:, :, 0], scatter[:, 0, :] = 0, 0
+        scatter[:, 0, 0] = 1
+        gate_logits = torch.linspace(0, MAX_GATE_LOGIT, following.width)
+        following.g_proj.weight.mul_(0.5)[:, 0] = gate_logits / CONSTANT
+        following.q_proj.weight[:, 0] = 1 / CONSTANT
+        following.v_proj.weight[:, 0] *= 0.2
+        following.v_proj.weight.mul_((-gate_logits).sigmoid().sqrt()[:, None])  # a long memory sums more events
+    for name, bias in (("reg", TYPICAL_BOX), ("obj", (-2.5,)), ("cls", (0.0,))):
+        model.head.get_parameter(f"{name}_preds.0.bias").copy_(torch.tensor(bias))
