@@ -77,8 +77,9 @@ def rate_timeline(timing: EventTiming) -> str:
             axes.stairs(rates_hz, edges_s, baseline=None, color=color, label=name)
     if axes.patches:
         axes.legend(frameon=False, ncols=3, loc="lower right", bbox_to_anchor=(1, 1))
-    axes.set_yscale("symlog", linthresh=1000)
-    axes.set_ylim(0, 2 * axes.get_ylim()[1])
+        axes.set_yscale("log")
+        axes.set_ylim(max(axes.get_ylim()[0] / 3, 1), 3 * axes.get_ylim()[1])
+        axes.minorticks_off()
     axes.yaxis.set_major_formatter(EngFormatter())
     return data_url(figure)
 
