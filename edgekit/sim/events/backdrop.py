@@ -30,6 +30,10 @@ def paint_backdrop(rng: np.random.Generator, contrast: float, clutter: float) ->
     ground = random_surface(rng, contrast * rng.normal(0, 0.4), contrast * log_uniform(rng, 0.03, 0.55), 0.7)
     ground_y = SIDE / 2 + rng.uniform(0, 60)
     sketch.rectangle(1j * ground_y, SIDE, SIDE - ground_y, ground)
+    for _ in range(rng.poisson(clutter / 12)):  # distant shores, hedges and leaves: much fine detail in one patch
+        centre = complex(rng.uniform(0, SIDE), ground_y - abs(rng.normal(0, 50)))
+        detail = random_surface(rng, contrast * rng.normal(0, 0.5), 0.3 * contrast, 0.8)._replace(ragged=3.0)
+        sketch.oval(centre, (log_uniform(rng, 20, 160) * np.exp(0.15j * rng.normal()), 1j * rng.uniform(6, 35)), detail)
     vanishing = complex(rng.uniform(0, SIDE), SIDE / 2)
     for _ in range(rng.integers(7)):  # kerbs, markings, and the edges of a room
         ray = np.exp(1j * rng.uniform(0, math.tau))
@@ -38,7 +42,7 @@ def paint_backdrop(rng: np.random.Generator, contrast: float, clutter: float) ->
     shares = rng.dirichlet(np.full(len(KINDS), 0.8))
     for kind in rng.choice(len(KINDS), rng.poisson(clutter), p=shares):
         foot = complex(rng.uniform(0, SIDE), ground_y + rng.normal(10, 60))
-        KINDS[kind](sketch, rng, foot, log_uniform(rng, 25, 220), surfaces)
+        KINDS[kind](sketch, rng, foot, log_uniform(rng, 18, 220), surfaces)
     painting, owners = np.zeros((SIDE, SIDE), np.float32), np.empty((SIDE, SIDE), np.int8)
     sketch.figure().paint(painting, owners, NOBODY, 0, np.array([0.0, 0.0, 1.0, 0.0]))
     return painting

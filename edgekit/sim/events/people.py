@@ -25,7 +25,7 @@ class Person:
         walking, running = rng.random() < 0.82, rng.random() < 0.1
         # Walking away from the camera or towards it is as common as crossing.
         self.heading = (
-            rng.uniform(0, math.tau) if rng.random() < 0.7 else rng.choice((-1.57, 1.57)) + rng.normal(0, 0.2)
+            rng.uniform(0, math.tau) if rng.random() < 0.6 else rng.choice((-1.57, 1.57)) + rng.normal(0, 0.2)
         )
         self._stride = (
             (rng.uniform(0.5, 0.7) if running else rng.uniform(0.2, 0.48)) if walking else 0.04 * rng.random()
@@ -37,7 +37,7 @@ class Person:
         self._sitting = rng.uniform(0.6, 1.5) if not walking and rng.random() < 0.15 else 0.0
         self._lean = rng.normal(0.04, 0.06) + (rng.uniform(0.1, 0.6) if rng.random() < 0.08 else 0.0)
         self._sway = rng.uniform(0.003, 0.02)
-        self._stance = rng.uniform(-0.04, 0.06 if walking else 0.16)
+        self._stance = rng.uniform(-0.04, 0.1 if walking else 0.18)
         self._arm_swing = self._stride * rng.uniform(0.2, 1.3) + (0.0 if walking else 0.25 * rng.random())
         self._arms = [_random_arm(rng) for _ in range(2)]
         self._girth = rng.uniform(0.85, 1.5)
@@ -48,7 +48,7 @@ class Person:
         self._shadow = complex(rng.normal(0, 0.4), rng.normal(0, 0.06)) if rng.random() < 0.3 else None
 
         roughness = contrast * rng.uniform(0.06, 0.45)
-        shade = contrast * rng.uniform(0.5, 1.5) * (-1 if rng.random() < 0.7 else 1)
+        shade = contrast * rng.uniform(0.4, 1.5) * (-1 if rng.random() < 0.7 else 1)
         shades = shade + contrast * rng.uniform(0.1, 0.8) * rng.standard_normal(6)
         self._top, self._trousers, self._skin, self._hair, self._shoes, self._luggage = (
             random_surface(rng, value, roughness, 85.0) for value in shades

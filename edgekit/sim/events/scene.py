@@ -123,7 +123,7 @@ class _Scene:
             body, height_px, height_m = Car(rng, self._contrast), low * (high / low) ** rng.beta(1.2, 2.2), 1.5
         elif kind == PEDESTRIAN:
             close = self._heights_px is None and rng.random() < 0.2
-            height_px = log_uniform(rng, 0.75 * rows, 1.45 * rows) if close else rng.uniform(low, high)
+            height_px = log_uniform(rng, 0.7 * rows, 1.4 * rows) if close else rng.uniform(low, high)
             body, height_m = Person(rng, self._contrast), 1.7
         else:
             body, height_px = Prop(rng, 0.7 * self._contrast), rows * rng.uniform(0.15, 0.7)
