@@ -170,6 +170,24 @@ def test_a_gen1_folder(tmp_path, mode):
     assert (stored["mode"], stored["classes"]) == (mode, ["car", "pedestrian"])
 
 
+@pytest.mark.parametrize("mode", ["stream", "window"])
+def test_an_n_caltech101_folder_names_an_imported_checkpoints_classes(tmp_path, mode):
+    rng, names = np.random.default_rng(0), ["Faces_easy", "ant", "bass"]
+    t_us = np.sort(rng.integers(0, 300_000, 500))
+    events = np.stack([*rng.integers(20, 60, (2, 500)), t_us >> 16, t_us >> 8, t_us], axis=1).astype(np.uint8)
+    annotation = np.array([2, 4, 20, 20, 60, 20, 60, 60, 20, 60], "<i2")
+    for name in names:
+        for path, array in (
+            (tmp_path / f"data/Caltech101/{name}/image_0001.bin", events),
+            (tmp_path / f"data/Caltech101_annotations/{name}/annotation_0001.bin", annotation),
+        ):
+            path.parent.mkdir(parents=True)
+            array.tofile(path)
+    torch.save(seeded_model("S", 3).state_dict(), tmp_path / "paper.pth")
+    options = "--init", tmp_path / "paper.pth", "--events", tmp_path / "data", "--set", f"events.mode={mode}"
+    assert trained(tmp_path, *options)[1]["classes"] == names
+
+
 def test_bad_usage_names_its_cause(tmp_path, capsys):
     (late := tmp_path / "late").mkdir()
     inputs, output = write_recording(tmp_path), tmp_path / "out/w"
