@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from edgekit_runtime import EdgekitError
+from edgekit_runtime.completion_stages import RANGE_M, SAMPLERS
 from edgekit_targets.board import describe
 
 from .table import Table, merged
@@ -66,6 +67,7 @@ class CompletionConfig(Table):
     sigma_m: float = Field(0.0, ge=0, le=100)
     s_max_m: float = Field(20.0, gt=0, le=1000)
     references: Literal["published", "own"] = "own"
+    range_m: tuple[Annotated[Place, Field(ge=0)], Place] = RANGE_M  # of the points that are sampled
     sampler: Literal["farthest", "voxel"] = "voxel"
     input_points: int = Field(18_000, ge=2, le=2**20)
     queries: int = Field(20_000, ge=1, le=2**21)
@@ -84,6 +86,8 @@ class CompletionConfig(Table):
             raise ValueError("min_m to max_m must span 8 voxels or more along each axis")
         if math.prod(self.cells) > MAX_CELLS:
             raise ValueError(f"the grid has {math.prod(self.cells):,} voxels; the limit is {MAX_CELLS:,}")
+        if self.range_m[0] + 1 > self.range_m[1]:
+            raise ValueError("range_m must be the nearest and the farthest range, 1 m or more apart")
         if self.latent % self.heads:
             raise ValueError("latent must be a multiple of heads")
         if any(width % NORM_GROUPS for width in self.middle_widths if width > NORM_GROUPS):
@@ -102,6 +106,12 @@ class CompletionConfig(Table):
     def middle_widths(self) -> tuple[int, ...]:
         """Between the two convolutions of each level of the encoder."""
         return tuple(max(before, width // 2) for before, width in zip((1, *self.widths), self.widths, strict=False))
+
+    def stage_settings(self) -> dict[str, Any]:
+        """The fields of an edgekit_completion."""
+        names = "range_m", "input_points", "queries", "points_per_query", "level", "ground_z_m", "seed"
+        chosen = {"sampler": SAMPLERS.index(self.sampler), "own_references": self.references == "own"}
+        return chosen | {name: getattr(self, name) for name in names}
 
     def over(self, stored: Mapping[str, Any]) -> "CompletionConfig":
         """The settings that a weight file holds, but for those that the user has set."""

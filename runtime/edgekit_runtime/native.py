@@ -30,7 +30,8 @@ def declarations(header: str) -> str:
 
 
 ffi: Any = cffi.FFI()
-ffi.cdef("".join(map(declarations, ("include/edgekit.h", "src/stages.h", "src/event_stages.h"))))
+HEADERS = "include/edgekit.h", "src/stages.h", "src/event_stages.h", "src/completion_stages.h"
+ffi.cdef("".join(map(declarations, HEADERS)))
 constants: Any = ffi.dlopen(None)  # the headers' enums, which need no library
 
 

@@ -57,6 +57,13 @@ class Window:
         cloud = c.edgekit_window_cloud(self._handle)
         return np.stack([np.frombuffer(ffi.buffer(plane, 4 * cloud.count), np.float32) for plane in cloud.planes]).T
 
+    def screen(self, points: ArrayLike, pose: ArrayLike | None, t_us: int) -> Any:
+        """In place of `push`, for completion: an edgekit_screened that lives in the window until its next scan."""
+        c, scan = self._library, ScanView(points, pose, t_us)
+        self.counts = new_struct("edgekit_frame")
+        check(c, c.edgekit_window_screen(self._handle, scan.struct, self.counts))
+        return c.edgekit_window_screened(self._handle)
+
     @property
     def to_detector(self) -> NDArray[np.float64]:
         """4x4, from the last scan's frame to the detector's."""

@@ -20,6 +20,7 @@
 
 typedef float vfloat __attribute__((vector_size(4 * LANES)));
 typedef int32_t vint __attribute__((vector_size(4 * LANES))); /* as a mask, each lane is 0 or -1 */
+typedef uint32_t vuint __attribute__((vector_size(4 * LANES)));
 typedef uint8_t vbyte __attribute__((vector_size(LANES)));
 typedef float quad __attribute__((vector_size(16)));
 typedef struct {
@@ -70,6 +71,13 @@ VINLINE int32_t v_sum_int(vint v) {
     int32_t sum = 0;
     for (int i = 0; i < LANES; i++) sum += v[i];
     return sum;
+}
+
+/* A bijective hash of each lane. */
+VINLINE vuint v_mix(vuint v) {
+    v = (v ^ v >> 16) * 0x85ebca6bu;
+    v = (v ^ v >> 13) * 0xc2b2ae35u;
+    return v ^ v >> 16;
 }
 
 VINLINE quad q_load(const void *from) {

@@ -41,10 +41,17 @@ typedef enum { EDGEKIT_ALL_FULL, EDGEKIT_NEWEST_FULL, EDGEKIT_ALL_THINNED } edge
 typedef struct {
     edgekit_eventifier_settings eventifier; /* its max_points is the capacity of a scan */
     edgekit_sweep_mode mode;
-    int32_t sweeps, max_points;
+    int32_t sweeps, max_points; /* with no sweeps there is no eventifier either, and only screening is left */
     int64_t max_gap_us;
     float ground_z_m, intensity_max; /* as the model expects them */
 } edgekit_window_settings;
+
+/* The usable points of the newest scan, in its own frame. */
+typedef struct {
+    const float *points; /* x, y, z and intensity; EDGEKIT_ALIGNMENT-aligned, with EDGEKIT_SLACK */
+    int32_t count;
+    double level[12]; /* row-major 3x4, to x forward, y left and z up from the ground */
+} edgekit_screened;
 
 typedef struct edgekit_window edgekit_window;
 
@@ -57,6 +64,9 @@ void edgekit_window_reset(edgekit_window *window);
 /* Screens and eventifies a scan. edgekit_window_stack must follow. Both add their counts to the frame. */
 edgekit_status edgekit_window_eventify(edgekit_window *window, const edgekit_scan *scan, edgekit_frame *frame);
 edgekit_status edgekit_window_stack(edgekit_window *window, edgekit_frame *frame);
+/* Stands in for both in a window with no sweeps. */
+edgekit_status edgekit_window_screen(edgekit_window *window, const edgekit_scan *scan, edgekit_frame *frame);
+const edgekit_screened *edgekit_window_screened(const edgekit_window *window);
 const edgekit_cloud *edgekit_window_cloud(const edgekit_window *window);
 /* Row-major 3x4, from the newest scan's frame to the detector's. */
 const double *edgekit_window_to_detector(const edgekit_window *window);

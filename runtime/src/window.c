@@ -9,6 +9,7 @@ struct edgekit_window {
 
     quad *points; /* the newest scan, screened */
     int32_t count;
+    edgekit_screened screened;
     edgekit_point_events events[2]; /* of the newest scan and of the one before */
     rigid pose;
     int64_t t_us;
@@ -25,10 +26,10 @@ void edgekit_window_reset(edgekit_window *w) {
     w->sweeps = w->cloud.count = 0;
     w->height_m = 0;
     w->has_pose = false;
-    edgekit_eventifier_reset(w->eventifier);
+    if (w->eventifier) edgekit_eventifier_reset(w->eventifier);
 }
 
-edgekit_status edgekit_window_eventify(edgekit_window *w, const edgekit_scan *scan, edgekit_frame *frame) {
+static edgekit_status take_scan(edgekit_window *w, const edgekit_scan *scan, edgekit_frame *frame) {
     TRY(edgekit_check_scan(scan));
     bool follows = scan->t_us > w->t_us && (uint64_t)scan->t_us - (uint64_t)w->t_us <= (uint64_t)w->settings.max_gap_us;
     if (!scan->pose || !w->has_pose || !follows) edgekit_window_reset(w);
@@ -36,7 +37,31 @@ edgekit_status edgekit_window_eventify(edgekit_window *w, const edgekit_scan *sc
     w->pose = scan->pose ? edgekit_rigid_from(scan->pose) : edgekit_rigid_shift(0, 0, 0);
     w->t_us = scan->t_us;
     w->count = edgekit_screen(&w->sensor, scan, w->points, w->settings.eventifier.max_points, frame);
+    return EDGEKIT_OK;
+}
 
+static void find_ground(edgekit_window *w, edgekit_frame *frame) {
+    float height_m = w->sensor.height_m;
+    if (isnan(height_m)) {
+        transform level = transform_from(w->mount);
+        height_m = edgekit_measure_height(w->points, w->count, &level);
+    }
+    if (!isnan(height_m)) w->height_m = height_m;
+    const rigid level = edgekit_rigid_multiply(edgekit_rigid_shift(0, 0, w->height_m), w->mount);
+    w->screened = (edgekit_screened){(const float *)w->points, w->count};
+    memcpy(w->screened.level, level.m, sizeof level.m);
+    frame->height_m = w->height_m;
+    if (!w->count) frame->status = EDGEKIT_FRAME_EMPTY_INPUT;
+}
+
+edgekit_status edgekit_window_screen(edgekit_window *w, const edgekit_scan *scan, edgekit_frame *frame) {
+    TRY(take_scan(w, scan, frame));
+    find_ground(w, frame);
+    return EDGEKIT_OK;
+}
+
+edgekit_status edgekit_window_eventify(edgekit_window *w, const edgekit_scan *scan, edgekit_frame *frame) {
+    TRY(take_scan(w, scan, frame));
     edgekit_point_events spare = w->events[1];
     w->events[1] = w->events[0];
     w->events[0] = spare;
@@ -113,12 +138,7 @@ static void append(edgekit_window *w, const int32_t *rows, int32_t count) {
 }
 
 edgekit_status edgekit_window_stack(edgekit_window *w, edgekit_frame *frame) {
-    float height_m = w->sensor.height_m;
-    if (isnan(height_m)) {
-        transform level = transform_from(w->mount);
-        height_m = edgekit_measure_height(w->points, w->count, &level);
-    }
-    if (!isnan(height_m)) w->height_m = height_m;
+    find_ground(w, frame);
     w->to_detector = edgekit_rigid_multiply(edgekit_rigid_shift(0, 0, w->height_m + w->settings.ground_z_m), w->mount);
     rigid detector_pose = edgekit_rigid_multiply(w->pose, edgekit_rigid_invert(w->to_detector));
 
@@ -138,11 +158,10 @@ edgekit_status edgekit_window_stack(edgekit_window *w, edgekit_frame *frame) {
 
     frame->points_in_window = w->cloud.count;
     frame->sweeps = w->sweeps;
-    frame->height_m = w->height_m;
-    if (!w->count) frame->status = EDGEKIT_FRAME_EMPTY_INPUT;
     return EDGEKIT_OK;
 }
 
+const edgekit_screened *edgekit_window_screened(const edgekit_window *w) { return &w->screened; }
 const edgekit_cloud *edgekit_window_cloud(const edgekit_window *w) { return &w->cloud; }
 const double *edgekit_window_to_detector(const edgekit_window *w) { return w->to_detector.m[0]; }
 
@@ -150,8 +169,9 @@ static edgekit_window lay_out(const edgekit_window_settings *settings, size_t ev
     edgekit_window w = {.settings = *settings};
     const size_t scan_rows = (size_t)settings->eventifier.max_points + EDGEKIT_SLACK;
     carve(arena, sizeof w);
-    w.eventifier = carve(arena, eventifier_bytes);
     w.points = carve(arena, scan_rows * sizeof(quad));
+    if (!settings->sweeps) return w;
+    w.eventifier = carve(arena, eventifier_bytes);
     w.events[0] = (edgekit_point_events){.struct_size = sizeof w.events[0]};
     w.events[0].mask = carve(arena, scan_rows);
     w.events[0].deviation = carve(arena, scan_rows * sizeof(float));
@@ -168,7 +188,7 @@ edgekit_status edgekit_window_bytes(const edgekit_sensor *sensor, const edgekit_
     TRY(edgekit_eventifier_bytes(sensor, &settings->eventifier, &eventifier_bytes));
     const float *rpy = sensor->mount_rpy_deg;
     if (!(sensor->intensity_max > 0) || isinf(sensor->height_m) || !isfinite(rpy[0] + rpy[1] + rpy[2]) ||
-        settings->sweeps < 1 || settings->sweeps > EDGEKIT_MAX_SWEEPS ||
+        settings->sweeps < 0 || settings->sweeps > EDGEKIT_MAX_SWEEPS ||
         settings->max_points < settings->eventifier.max_points)
         return EDGEKIT_BAD_ARGUMENT;
     carver arena = {0};
@@ -185,6 +205,7 @@ edgekit_window *edgekit_window_create(const edgekit_sensor *sensor, const edgeki
     *w = lay_out(settings, eventifier_bytes, &(carver){arena, 0});
     w->sensor = *sensor;
     w->mount = edgekit_rigid_rpy(sensor->mount_rpy_deg);
-    edgekit_eventifier_create(sensor, &settings->eventifier, w->eventifier, eventifier_bytes, &w->eventifier);
+    if (w->eventifier)
+        edgekit_eventifier_create(sensor, &settings->eventifier, w->eventifier, eventifier_bytes, &w->eventifier);
     return w;
 }
