@@ -15,8 +15,8 @@ from edgekit_targets.board import known_boards
 LOCAL_BOARDS = [name for name, board in known_boards().items() if board.runs_here()]
 
 
-def dirty_arena(size_bytes):
-    arena = new_arena(size_bytes)
+def dirty_arena(size_bytes, **options):
+    arena = new_arena(size_bytes, **options)
     np.frombuffer(ffi.buffer(arena), np.uint8)[:] = 0xFF
     return arena
 

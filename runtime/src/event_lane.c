@@ -163,7 +163,7 @@ static int32_t serve_in_time(event_lane *lane, uint64_t head, int32_t backlog) {
         edgekit_ssla_run_head(&lane->net);
         lane->idle_since_ns = now_ns(lane);
     }
-    edgekit_shedder_served(&lane->shedder, count, lane->idle_since_ns - start_ns);
+    edgekit_shedder_served(&lane->shedder, taken, count, lane->idle_since_ns - start_ns);
     return taken;
 }
 

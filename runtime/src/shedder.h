@@ -6,10 +6,15 @@
 
 enum { SHED_SIDE = 8, SHED_REGIONS = SHED_SIDE * SHED_SIDE };
 
+/* Recent totals, whose ratio is the time that an event takes. */
+typedef struct {
+    double spent_ns, events;
+} cost;
+
 typedef struct {
     double budget_ns;
-    double spent_ns, served;          /* recent totals, whose ratio is the cost of an event */
-    double debt_ns;                   /* shed work that idle time has not yet made up for; above zero is overload */
+    cost recent, batched; /* of all rounds; of the large ones */
+    double debt_ns;       /* the backlog that there would be without shedding, up to a limit; above zero is overload */
     uint32_t column_scale, row_scale; /* from pixels to regions, in 16-bit fixed point */
     int32_t since_reset;              /* events served, until the state is warm */
     int32_t counts[SHED_REGIONS];
@@ -17,7 +22,7 @@ typedef struct {
 } shedder;
 
 void edgekit_shedder_start(shedder *s, const edgekit_view *view, int64_t budget_ns);
-void edgekit_shedder_served(shedder *s, int32_t events, int64_t elapsed_ns);
+void edgekit_shedder_served(shedder *s, int32_t offered, int32_t processed, int64_t elapsed_ns);
 void edgekit_shedder_idled(shedder *s, int64_t idle_ns);
 /* How many of the queued events to keep: all of them, unless the lane is overloaded. */
 int32_t edgekit_shedder_allowance(shedder *s, int32_t queued, int64_t waited_ns);

@@ -97,8 +97,8 @@ def test_latency_bins_rise_in_small_steps():
 class Rig:
     """A real-time pipeline on one thread, on which each processed event takes a microsecond."""
 
-    def __init__(self, bundle):
-        self.now_ns, self.charged = 10**9, 0
+    def __init__(self, bundle, round_ns=0):
+        self.now_ns, self.charged, self.round_ns = 10**9, 0, round_ns
         self.pipeline = edgekit.load(
             bundle, event_size=SIZE, realtime=True, clock_ns=lambda: self.now_ns, on_end=self.pay
         )
@@ -106,7 +106,7 @@ class Rig:
     def pay(self, step, *_kernel):
         if step == "event_network":
             processed = self.pipeline.counters()["events_processed"]
-            self.now_ns, self.charged = self.now_ns + 1000 * (processed - self.charged), processed
+            self.now_ns, self.charged = self.now_ns + self.round_ns + 1000 * (processed - self.charged), processed
 
     def replay(self, events):
         """Pushes the events as they arrive, from now on, and returns how the counters grew."""
@@ -152,6 +152,14 @@ def test_overload_is_shed_within_the_budget_and_it_recovers(bundle, overload):
     rig.replay(at_rate(12, 0.2, 11_000))
     after = rig.replay(at_rate(13, 1000, 1))
     assert after["shed"] == 0
+
+
+def test_it_recovers_at_a_rate_that_only_batches_can_keep(bundle):
+    rig = Rig(bundle, round_ns=60_000)
+    rig.replay(at_rate(17, 0.8, 10_000))
+    assert rig.replay(at_rate(18, 5, 10_000))["shed"] > 0
+    rig.replay(at_rate(19, 0.6, 50_000))
+    assert rig.replay(at_rate(20, 0.6, 10_000))["shed"] == 0
 
 
 def test_a_flood_in_one_corner_leaves_the_rest_of_the_image_whole(bundle):
