@@ -1,25 +1,55 @@
 """edgekit simulate"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from edgekit_runtime import load_sensor
+from edgekit_runtime import EdgekitError, load_sensor
 
 from .options import DEFAULT_SENSOR, SensorName
 
 MAX_FRAMES = 100_000
+DEFAULT_FRAMES = 50
+DEFAULT_SECONDS, MIN_SECONDS, MAX_SECONDS = 5.0, 0.01, 3600.0
 
 
 def simulate(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The folder to write.")],
     sensor: SensorName = DEFAULT_SENSOR,
-    frames: Annotated[int, typer.Option(min=1, max=MAX_FRAMES, metavar="N", help="The number of scans.")] = 50,
+    frames: Annotated[
+        int, typer.Option(min=1, max=MAX_FRAMES, metavar="N", help="The number of scans.")
+    ] = DEFAULT_FRAMES,
     seed: Annotated[int, typer.Option(metavar="N", help="Chooses the street and its traffic.")] = 0,
+    kind: Annotated[Literal["lidar", "events"], typer.Option(help="A LiDAR drive, or an event recording.")] = "lidar",
+    seconds: Annotated[
+        float | None, typer.Option(metavar="S", help=f"The event recording's length; {DEFAULT_SECONDS:g} by default.")
+    ] = None,
+    event_size: Annotated[
+        str | None, typer.Option(metavar="WxH", help="The event camera's size in pixels; 346x260 by default.")
+    ] = None,
 ) -> None:
-    """Ray-cast a drive down a random street, and write its scans, poses and labels."""
+    """Ray-cast a drive down a random street, or film a random scene with an event camera, and write it with labels."""
+    if kind == "events":
+        if (sensor, frames) != (DEFAULT_SENSOR, DEFAULT_FRAMES):
+            raise EdgekitError("--sensor and --frames are for --kind lidar; events take --event-size and --seconds")
+        _simulate_events(output, DEFAULT_SECONDS if seconds is None else seconds, event_size, seed)
+        return
+    if seconds is not None or event_size is not None:
+        raise EdgekitError("--seconds and --event-size need --kind events")
     from edgekit.sim import write_drive
 
     write_drive(output, load_sensor(sensor), frames, seed)
     print(f"Wrote {frames} scans to {output / 'scans'}, with poses.txt and labels.jsonl beside them")
+
+
+def _simulate_events(output: Path, seconds: float, event_size: str | None, seed: int) -> None:
+    if not MIN_SECONDS <= seconds <= MAX_SECONDS:
+        raise EdgekitError(f"--seconds must be from {MIN_SECONDS:g} to {MAX_SECONDS:g}, not {seconds:g}")
+    from edgekit.io import parse_event_size
+    from edgekit.sim.events import DEFAULT_SIZE, write_scene
+
+    write_scene(
+        output, round(seconds * 1e6), seed, DEFAULT_SIZE if event_size is None else parse_event_size(event_size)
+    )
+    print(f"Wrote {seconds:g} s of events to {output / 'events.dat'}, with labels.jsonl beside it")

@@ -36,10 +36,10 @@ def simulate_drive(sensor: Sensor, frames: int, seed: int) -> Iterator[Simulated
 
 
 class Drive:
-    def __init__(self, scanner: Scanner, frames: int, dice: Dice) -> None:
+    def __init__(self, scanner: Scanner, frames: int, dice: Dice, speed_mps: float | None = None) -> None:
         self.scanner, sensor = scanner, scanner.sensor
         self._rng = rng = np.random.default_rng(dice.getrandbits(64))
-        self._speed_mps = dice.uniform(2, 16) * dice.chance(0.85)
+        self._speed_mps = dice.uniform(2, 16) * dice.chance(0.85) if speed_mps is None else speed_mps
         self._weave_m, self._weave_phase = dice.uniform(0, 0.35), dice.angle()
         self._ground_albedo = dice.scale(0.1, 0.4)
         travel_m = round(self._speed_mps * frames / sensor.rate_hz)

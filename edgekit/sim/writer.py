@@ -15,7 +15,7 @@ from .drive import simulate_drive
 def write_drive(folder: str | os.PathLike[str], sensor: Sensor, frames: int, seed: int) -> None:
     """Writes scans/000000.bin ..., poses.txt and labels.jsonl. Objects with too few points are labelled `hidden`."""
     with (
-        replace_folder(folder, _is_drive) as new,
+        replace_folder(folder, is_simulation) as new,
         (new / "poses.txt").open("w") as poses,
         (new / "labels.jsonl").open("w") as labels,
     ):
@@ -28,6 +28,6 @@ def write_drive(folder: str | os.PathLike[str], sensor: Sensor, frames: int, see
             print(json.dumps(line), file=labels)
 
 
-def _is_drive(folder: Path) -> bool:
+def is_simulation(folder: Path) -> bool:
     # A user's own recording may have the same layout, but not the listing.
     return (folder / LISTING).is_file() and (folder / "labels.jsonl").is_file()

@@ -1,6 +1,7 @@
 """Simulated event-camera recordings with labels."""
 
 from .clip import CLASSES, EventClip
-from .scene import simulate_clip, simulate_pieces
+from .scene import DEFAULT_SIZE, simulate_clip, simulate_pieces
+from .writer import write_scene
 
-__all__ = ["CLASSES", "EventClip", "simulate_clip", "simulate_pieces"]
+__all__ = ["CLASSES", "DEFAULT_SIZE", "EventClip", "simulate_clip", "simulate_pieces", "write_scene"]

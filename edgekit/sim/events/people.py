@@ -126,8 +126,8 @@ class Person:
         nape = crown - 0.01 * forward + (0.11j if self._long_hair else 0.015j)
         sketch.limb(chest, crown, (0.032, 0.027), self._skin)
         parts = [((crown, nape, (radius, 0.9 * radius)), self._hair), (face, self._skin)]
-        for outline, surface in parts if facing else reversed(parts):
-            sketch.limb(*outline, surface)
+        for (start, end, radii), surface in parts if facing else reversed(parts):
+            sketch.limb(start, end, radii, surface)
 
     def _draw_arm(
         self, sketch: Sketch, side: int, chest: np.ndarray, phase: np.ndarray, forward: np.ndarray, sideways: np.ndarray

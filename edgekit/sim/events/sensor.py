@@ -29,7 +29,7 @@ class Sensor:
         self._refractory_us = log_uniform(rng, 300, 8000)
         self._noise_hz = log_uniform(rng, 0.02, 1.8) * size[0] * size[1]
         self._noise_on_share = rng.uniform(0.15, 0.95)
-        self._hot = self._random_pixels(rng.integers(25) if rng.random() < 0.6 else 0, 0.7)
+        self._hot = self._random_pixels(int(rng.integers(25)) if rng.random() < 0.6 else 0, 0.7)
         self._hot_hz = np.exp(rng.uniform(np.log(20), np.log(800), len(self._hot)))
         self._level = np.zeros(shape, np.float32)
         # The change since each pixel's last event. In a running camera it is anywhere between the thresholds.

@@ -29,6 +29,6 @@ def test_an_event_answers_for_the_box_around_it_and_only_near_a_label():
     boxes = np.array([[[8, 8, 32, 32], [64, 8, 88, 32], [120, 8, 144, 32]]], np.float32)
     clip = Clip(np.zeros(0, CLIP_EVENT), (160, 80), 1000, np.array([0]), boxes, np.array([[1, IGNORED, ABSENT]]), 100)
     cells_xy = np.array([[2, 2], [9, 2], [16, 2], [2, 8], [2, 2]])
-    targets = assign(clip, cells_xy, np.array([0, 0, 0, 0, 101]))
+    targets = assign(clip, cells_xy, np.array([50, 50, 50, 50, 101]))
     assert targets.classes.tolist() == [1, -1, -1, -1, -1] and targets.boxes[0].tolist() == [8, 8, 32, 32]
     assert (targets.weights > 0).tolist() == [True, False, True, True, False]
