@@ -29,6 +29,7 @@ from .sink_gathers import sink_gathers
 from .skip_tiles import skip_tiles
 from .sparse import Planner
 from .thin_convs import widen_thin_convs
+from .tile_rows import hoist_from_loops, tile_rows
 
 EXPORTS = "{ global: edgekit_[a-z]*; local: *; };\n"  # kernels begin with edgekit__
 
@@ -41,7 +42,9 @@ def schedule(graph: Graph, board: Board) -> list[Call]:
     widen_thin_convs(graph)
     skip_tiles(planner)
     graph.sort()
+    tile_rows(graph, board)
     assign_layouts(graph, board)
+    hoist_from_loops(graph)
     calls = []
     for op in graph.operators:
         for call in lower(op, board):

@@ -1,6 +1,7 @@
 """Compute definitions of the Relax operators whose own are unsafe, serial or hard to fuse."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,11 +10,13 @@ import numpy as np
 from tvm import tirx
 
 from edgekit_runtime import EdgekitError
-from edgekit_targets.expr import Dim, Expr, Load, cast, index, new_var
+from edgekit_targets.expr import Dim, Expr, Load, as_dim, cast, index, new_var, same
 from edgekit_targets.operators import Concat, CoreCall, Scatter, Stage
-from edgekit_targets.tensor import Tensor, tensor_of
+from edgekit_targets.tensor import Tensor, ranges_of, tensor_of
 
 from .graph import Graph
+
+MAX_LINE = 1024
 
 
 def _checked(graph: Graph, indices: Tensor, size_at: Callable[[Sequence[Expr]], Dim], name: str) -> None:
@@ -96,6 +99,36 @@ def concat(graph: Graph, output: Tensor, attrs: Any, parts: list[Tensor]) -> Ten
     return output
 
 
+def reshape(graph: Graph, output: Tensor, _attrs: Any, data: Tensor, _shape: Any) -> Tensor:
+    """A count that keeps its place is indexed as it is. TVM would divide by it, and never simplify that away."""
+
+    def regrouped(axes: Sequence[Expr], new: Sequence[Dim], old: Sequence[Dim]) -> list[Expr]:
+        for (i, new_dim), (j, old_dim) in itertools.product(enumerate(new), enumerate(old)):
+            as_many_before = same(as_dim(math.prod(new[:i])), as_dim(math.prod(old[:j])))
+            if not isinstance(new_dim, int) and same(new_dim, old_dim) and as_many_before:
+                before, after = np.s_[:i], np.s_[i + 1 :]
+                return [
+                    *regrouped(axes[before], new[before], old[:j]),
+                    axes[i],
+                    *regrouped(axes[after], new[after], old[j + 1 :]),
+                ]
+        flat, indices = index(0), []
+        for axis, dim in zip(axes, new, strict=True):
+            flat = flat * dim + axis
+        for dim in reversed(old[1:]):
+            indices.append(flat % dim)
+            flat = flat // dim
+        return [flat, *indices[::-1]][: len(old)]
+
+    if data.value is not None:
+        return Tensor.constant(data.value.reshape(output.extents))
+    if not data.size:
+        return Tensor.constant(np.zeros(output.extents, output.dtype))
+    axes = tuple(new_var() for _ in output.shape)
+    indices = map(ranges_of(axes, output.shape).simplify, regrouped(axes, output.shape, data.shape))
+    return graph.compute(Stage(output, axes, data[list(indices)]))
+
+
 def batch_norm(graph: Graph, output: Tensor, attrs: Any, data: Tensor, *statistics: Tensor) -> list[Tensor]:
     gamma, beta, mean, variance = statistics
     scale = graph.compute(Stage.compute(gamma.like(), lambda c: gamma[c,] / tirx.sqrt(variance[c,] + attrs.epsilon)))
@@ -111,12 +144,22 @@ def batch_norm(graph: Graph, output: Tensor, attrs: Any, data: Tensor, *statisti
 def group_norm(graph: Graph, output: Tensor, attrs: Any, data: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
     """The variance is taken about the mean, which keeps its precision when the mean is large."""
     batch, channels, *positions = data.shape
-    width = channels // attrs.num_groups
+    width, (*outer, last) = channels // attrs.num_groups, positions or [1]
+    line = max(n for n in range(1, MAX_LINE + 1) if last % n == 0)
 
     def group_mean(term: Callable[[Sequence[Expr]], Expr]) -> Tensor:
-        """For each channel. Channels are summed apart first, which vectorises in any layout."""
-        sums = Tensor(output.name, (batch, channels))
-        graph.compute(Stage.reduce(sums, "add", 0, positions, lambda i, over: term((*i, *over))))
+        """For each channel. Channels are summed apart first, which vectorises in any layout, and a line at a time,
+        which keeps the precision of a large grid."""
+        lines, sums = (
+            Tensor(output.name, (batch, channels, *outer, last // line)),
+            Tensor(output.name, (batch, channels)),
+        )
+
+        def element(i: Sequence[Expr], over: Sequence[Expr]) -> Expr:
+            return term((*i[:-1], i[-1] * line + over[0])[: len(data.shape)])
+
+        graph.compute(Stage.reduce(lines, "add", 0, [line], element))
+        graph.compute(Stage.reduce(sums, "add", 0, lines.shape[2:], lambda i, over: lines[(*i, *over)]))
 
         def share(i: Sequence[Expr], over: Sequence[Expr]) -> Expr:
             return sums[i[0], i[1] // width * width + over[0]] / float(width * math.prod(positions))
@@ -157,6 +200,7 @@ DEFINITIONS: dict[str, Callable[..., Any]] = {
     "gather_nd": gather_nd,
     "nn.batch_norm": batch_norm,
     "nn.group_norm": group_norm,
+    "reshape": reshape,
     "scatter_elements": scatter_elements,
     "scatter_nd": scatter_nd,
     "take": take,

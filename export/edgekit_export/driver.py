@@ -20,6 +20,7 @@ from edgekit_targets.tensor import Count, Storage, Tensor, count_of
 
 from .graph import Graph
 from .memory import MemoryPlan
+from .tile_rows import loops_in
 
 TEMPLATES = Path(__file__).parent / "templates"
 # Sizes are never negative, so C's division rounds down.
@@ -96,6 +97,7 @@ class Driver:
             "driver.c.jinja",
             prototypes={symbol: _prototype(function) for symbol, function in self.functions.items()},
             kernels=kernels,
+            loop_starts={end: start for start, end in loops_in(calls)},
             products=products,
             events=c_initialiser(lane.events, product_calls) if lane.events else None,
             steps=zip(graph.steps, firsts, firsts[1:], strict=False),

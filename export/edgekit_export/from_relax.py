@@ -15,17 +15,24 @@ from edgekit_targets.tensor import Tensor
 from .convolutions import CONVOLUTIONS
 from .definitions import DEFINITIONS
 from .graph import Graph
+from .sampling import grid_sample, is_linear
 
-OURS = {**CONVOLUTIONS, **DEFINITIONS}
+OURS = {**CONVOLUTIONS, **DEFINITIONS, "image.grid_sample": grid_sample}
+SAMPLE = "relax.image.grid_sample"
 
 
 def add_relax(graph: Graph, module: Any, inputs: Sequence[Tensor]) -> list[Tensor]:
     """Returns the function's outputs."""
     try:
-        module = relax.transform.LegalizeOps(skip_ops=[f"relax.{name}" for name in OURS])(module)
+        skipped = [f"relax.{name}" for name in OURS if f"relax.{name}" != SAMPLE]
+        module = relax.transform.LegalizeOps({SAMPLE: _legalize_sample}, skipped)(module)
     except Exception as error:  # TVM raises many types
         raise EdgekitError(f"an operator's settings are not supported: {str(error).strip().splitlines()[-1]}") from None
     return _Reader(graph, module).read(inputs)
+
+
+def _legalize_sample(builder: Any, call: Any) -> Any:
+    return call if is_linear(call) else tvm.ir.Op.get(SAMPLE).get_attr("FLegalize")(builder, call)
 
 
 def _bind_sizes(shape: Sequence[Expr], actual: Sequence[Dim], sizes: dict[Var, Dim]) -> None:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from tvm import tirx
 
 from edgekit_targets.expr import Expr, Load, Ranges, Var, call_name, find, rewrite, same, substitute, used
-from edgekit_targets.operators import Concat, Conv, CoreCall, Operator, Scatter, Stage
+from edgekit_targets.operators import Concat, Conv, CoreCall, Operator, Sample, Scatter, Stage
 from edgekit_targets.tensor import Tensor, loads_of, tensor_of, tensors_in
 
 from .graph import Graph
+from .sampling import fuse_samples
 
 # Each inlining can multiply the size of an expression.
 MAX_FUSED_LOADS = 48
@@ -19,6 +20,7 @@ MAX_INDEX_DIVISIONS = 12
 def fuse(graph: Graph) -> None:
     _read_through_concats(graph)
     _inline(graph)
+    fuse_samples(graph)
     _fuse_epilogues(graph)
 
 
@@ -70,6 +72,8 @@ def _worth_inlining(op: Operator, reader: Stage | Scatter, only_reader: bool) ->
     if _is_free(op.body):
         # A reduction that reads each element many times is better served by a copy in a layout that suits it.
         return None if isinstance(reader, Stage) and reader.rereads(op.output) else op
+    if isinstance(reader, Stage) and reader.is_copy and reader.work == op.output.size:
+        return None  # the copy may become a view, and this an epilogue
     once = all(same(load, loads[0]) for load in loads) and reader.work <= op.output.size
     return op if only_reader and once else None
 
@@ -136,7 +140,7 @@ def channel_axis_in(load: Expr, channel: Var) -> int | None:
     return axes[0] if len(axes) == 1 and load.indices[axes[0]].same_as(channel) else None
 
 
-def can_follow(op: Conv | Stage, stage: Stage) -> bool:
+def can_follow(op: Conv | Sample | Stage, stage: Stage) -> bool:
     if len(stage.axes) != len(op.axes) or not all(map(same, stage.output.shape, op.output.shape)):
         return False
     ranges = stage.ranges()
@@ -157,7 +161,7 @@ def _fuse_epilogues(graph: Graph) -> None:
             continue
         candidates = [writers[tensor] for tensor in stage.reads if tensor in writers and readers[tensor] == [stage]]
         for op in sorted(candidates, key=graph.operators.index, reverse=True):
-            if (isinstance(op, Conv) or (isinstance(op, Stage) and op.reduction)) and can_follow(op, stage):
+            if (isinstance(op, Conv | Sample) or (isinstance(op, Stage) and op.reduction)) and can_follow(op, stage):
                 absorb(op, stage)
                 graph.operators.remove(op)
                 graph.replace(stage, [op])
@@ -167,7 +171,7 @@ def _fuse_epilogues(graph: Graph) -> None:
                 break
 
 
-def absorb(op: Conv | Stage, stage: Stage) -> None:
+def absorb(op: Conv | Sample | Stage, stage: Stage) -> None:
     body = substitute(stage.body, dict(zip(stage.axes, op.axes, strict=True)))
     op.epilogue = replace_loads(body, op.output, lambda _: op.epilogue)
     op.output = stage.output

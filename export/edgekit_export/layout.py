@@ -8,10 +8,10 @@ from edgekit_targets.board import Board
 from edgekit_targets.cpu.generic import main_load, stride_along
 from edgekit_targets.cpu.tiling import choose_tiling
 from edgekit_targets.expr import Expr, Load, rewrite
-from edgekit_targets.operators import Concat, Conv, CoreCall, Operator, Scatter, Stage, View
-from edgekit_targets.tensor import Layout, Tensor, dense_strides, tensor_of
+from edgekit_targets.operators import Concat, Conv, CoreCall, Operator, Sample, Scatter, Stage, View
+from edgekit_targets.tensor import Layout, Tensor, dense_strides, loads_of, tensor_of
 
-from .fusion import channel_axis_in
+from .fusion import channel_axis_in, is_at
 from .graph import Graph
 
 
@@ -31,10 +31,13 @@ def _has_strides(tensor: Tensor, strides: Sequence[int]) -> bool:
 class _Layouts:
     def __init__(self, graph: Graph, board: Board) -> None:
         self.graph, self.board = graph, board
+        self.readers = graph.readers()
+        self.owners: set[Tensor] = set()  # tensors with a dense storage that no other live tensor shares
         self.pending, graph.operators = graph.operators, []
         self.step = 0
         self.copies: dict[tuple[Tensor, tuple[int, ...]], Tensor] = {}
         self.channel_axes = {t: op.channel_axis for op in self.pending if isinstance(op, Conv) for t in op.sources}
+        self.channel_axes |= {op.table: 1 for op in self.pending if isinstance(op, Sample)}
         # Operands of products between two activations, which run fastest on row-major data.
         self.rereads = {t for op in self.pending if isinstance(op, Stage) for t in op.reads if op.rereads(t)}
 
@@ -48,6 +51,8 @@ class _Layouts:
                     self.stage(op)
                 case Conv():
                     self.conv(op)
+                case Sample():
+                    self.sample(op)
                 case Concat():
                     self.concat(op)
                 case Scatter(base=base) if base:
@@ -107,14 +112,42 @@ class _Layouts:
         op.tiling = op.tiling or choose_tiling(op, self.board)
         if not op.writes[0].placed:
             op.output.allocate(_innermost(op.channel_axis, len(op.axes)), self.board.vector_lanes)
+            self.owners.add(op.output)
+        self.emit(op)
+
+    def sample(self, op: Sample) -> None:
+        dense = self.copy(op.table, _innermost(1, len(op.table.shape)), False) if op.table.layout.cells else op.table
+        op.table = self.channels_innermost(dense, 1)
+        # A count's rows go outermost, so that a row's heads and channels can be viewed as one axis.
+        order = _innermost(op.channel_axis, len(op.axes))
+        op.output.allocate(sorted(order, key=lambda axis: isinstance(op.output.shape[axis], int)))
         self.emit(op)
 
     def stage(self, op: Stage) -> None:
         if op.is_copy and self.as_view(op):
             self.emit(View(op.output, op.reads[0]))
             return
-        op.output.allocate(self.order_for(op))
+        if spent := self.spent_input(op):
+            op.output.layout = spent.layout
+        else:
+            op.output.allocate(self.order_for(op))
+        self.owners.add(op.output)
         self.emit(op)
+
+    def spent_input(self, op: Stage) -> Tensor | None:
+        """A large tensor that an element-wise stage can overwrite, because nothing will read it again."""
+        if op.reduction or op.is_copy or op.output in self.rereads:
+            return None
+        for tensor in op.reads:
+            readers, large = self.readers[tensor], tensor.size * tensor.itemsize > self.board.l2_kib * 1024
+            alone = all(
+                isinstance(reader, Conv | Stage) and not getattr(reader, "is_copy", False) for reader in readers
+            )
+            alike = tensor.dtype == op.output.dtype and tensor.extents == op.output.extents
+            if large and alone and alike and readers[-1] is op and tensor in self.owners:
+                if all(is_at(load, op.axes, op.ranges()) for load in loads_of(tensor, op.body)):
+                    return tensor
+        return None
 
     def as_view(self, op: Stage) -> bool:
         source = op.reads[0]

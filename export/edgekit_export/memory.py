@@ -1,6 +1,7 @@
 """The static memory plan: buffers whose lifetimes do not meet share bytes, and weights form one blob."""
 
 import hashlib
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from edgekit_runtime import EdgekitError
 from edgekit_targets.expr import round_up
 from edgekit_targets.kernel import CACHE_LINE_BYTES, Call, Pointer, Scratch, ZeroOffset
 from edgekit_targets.tensor import Storage, Tensor
+
+from .tile_rows import loops_in
 
 SLACK_BYTES = 2 * CACHE_LINE_BYTES  # whole vectors may run past the end of a buffer
 MAX_MEMORY_BYTES = 2**33  # kernels reach the zeros by a 32-bit count of floats
@@ -40,6 +43,9 @@ def plan_memory(calls: Sequence[Call], inputs: Iterable[Storage], outputs: Itera
                 scratch_bytes = max(scratch_bytes, argument.offset_bytes + argument.size_bytes)
     for storage in outputs:
         lifetimes.setdefault(storage, [-1, -1])[1] = len(calls)
+    for (start, end), life in itertools.product(loops_in(calls), lifetimes.values()):
+        if life[0] < start <= life[1] or life[0] <= end < life[1]:  # it must last through every turn
+            life[:] = min(life[0], start), max(life[1], end)
 
     offsets = _place({storage: life for storage, life in lifetimes.items() if storage.data is None}, zero_bytes)
     memory_bytes = max((at + _padded(storage.size_bytes) for storage, at in offsets.items()), default=zero_bytes)

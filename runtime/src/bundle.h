@@ -20,7 +20,23 @@ typedef struct {
     const char *name;
     edgekit_status (*run)(const edgekit_context *context, void *scratch, int32_t begin, int32_t end);
     int32_t (*items)(const edgekit_context *context); /* null for a kernel that is not split; others cannot fail */
+    int32_t loop_start; /* if it returns EDGEKIT_AGAIN, the step goes on after this kernel */
 } edgekit_kernel;
+
+#define EDGEKIT_AGAIN ((edgekit_status)31) /* never leaves the core */
+
+/* The two ends of a loop over tiles of at most `most` rows. */
+static inline edgekit_status edgekit_first_tile(int32_t total, int32_t most, int32_t *first, int32_t *rows) {
+    *first = 0;
+    *rows = total < most ? total : most;
+    return EDGEKIT_OK;
+}
+
+static inline edgekit_status edgekit_next_tile(int32_t total, int32_t most, int32_t *first, int32_t *rows) {
+    *first += *rows;
+    *rows = total - *first < most ? total - *first : most;
+    return *rows ? EDGEKIT_AGAIN : EDGEKIT_OK;
+}
 
 typedef struct {
     const char *name;

@@ -113,6 +113,7 @@ static edgekit_status run_step(edgekit_pipeline *p, const edgekit_lane *lane, in
         call_hook(p, p->config.on_begin, index, kernel);
         status = edgekit_pool_run(&p->pool, &p->bundle->kernels[kernel], &p->context);
         call_hook(p, p->config.on_end, index, kernel);
+        if (status == EDGEKIT_AGAIN) kernel = p->bundle->kernels[kernel].loop_start, status = EDGEKIT_OK;
     }
     call_hook(p, p->config.on_end, index, -1);
     return status;
@@ -208,6 +209,18 @@ edgekit_status edgekit_get_tensor(edgekit_pipeline *p, edgekit_direction directi
     *tensor = (edgekit_tensor){sizeof *tensor,  port->name, port->dtype,   p->context.memory + port->offset,
                                port->row_bytes, rows,       port->max_rows};
     return EDGEKIT_OK;
+}
+
+edgekit_status edgekit_get_completed(edgekit_pipeline *p, const float **xyz, int32_t *count) {
+    if (!p || !xyz || !count) return EDGEKIT_NULL_POINTER;
+    edgekit_tensor tensor = {.struct_size = sizeof tensor};
+    for (int32_t i = 0; p->bundle->window && edgekit_get_tensor(p, EDGEKIT_OUTPUT, i, &tensor) == EDGEKIT_OK; i++) {
+        if (strcmp(tensor.name, "completed")) continue;
+        *xyz = tensor.data;
+        *count = tensor.rows;
+        return EDGEKIT_OK;
+    }
+    return EDGEKIT_WRONG_BUNDLE;
 }
 
 edgekit_status edgekit_bind_tensor(edgekit_pipeline *p, edgekit_direction direction, int32_t index, void *data) {

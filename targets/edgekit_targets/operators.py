@@ -17,6 +17,7 @@ COMBINERS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "min": tirx.Min,
     "update": lambda _old, new: new,
 }
+MAX_SUMMED_SAMPLES = 64
 
 
 @dataclass(eq=False, kw_only=True)
@@ -89,7 +90,14 @@ class Stage(LoopNest):
 
     @property
     def reads(self) -> list[Tensor]:
-        return tensors_in(self.body, self.epilogue)
+        return tensors_in(*self.expressions)
+
+    @property
+    def expressions(self) -> list[Expr]:
+        return [self.body, self.epilogue]
+
+    def change_expressions(self, change: Callable[[Expr], Expr]) -> None:
+        self.body, self.epilogue = map(change, self.expressions)
 
     @property
     def domain(self) -> dict[Var, Dim]:
@@ -116,7 +124,7 @@ class Scatter(LoopNest):
     """output = base; then, in order over the domain, output[index] = combine(output[index], body)."""
 
     output: Tensor
-    base: Tensor | None  # None once a sparse layout's background stands in for it
+    base: Tensor | None  # None if a sparse layout's background stands in for it, or if all of it is written
     domain: dict[Var, Dim]
     index: tuple[Expr, ...]
     body: Expr
@@ -194,6 +202,13 @@ class Conv(Operator):
         return [(self.scatter or self).output]
 
     @property
+    def expressions(self) -> list[Expr]:
+        return [self.epilogue]
+
+    def change_expressions(self, change: Callable[[Expr], Expr]) -> None:
+        self.epilogue = change(self.epilogue)
+
+    @property
     def position_count(self) -> int:
         return math.prod(capacity(window.positions) for window in self.windows)
 
@@ -202,6 +217,39 @@ class Conv(Operator):
 
     def without_channel(self, indices: Sequence[Any]) -> list[Any]:
         return [i for axis, i in enumerate(indices) if axis != self.channel_axis]
+
+
+@dataclass(eq=False)
+class Sample(Operator):
+    """output[axes] = the epilogue of `result`: the sum, for all of `over`, of weight * table[batch, channel, position],
+    read linearly between cells. Only the epilogue may depend on the channel."""
+
+    output: Tensor
+    axes: tuple[Var, ...]
+    table: Tensor  # (batch, channels, ..., y, x)
+    batch: Expr
+    position: tuple[Expr, ...]  # in cells, x first
+    zeros_outside: bool  # or else the border goes on
+    channel_axis: int = 1
+    over: dict[Var, int] = field(default_factory=dict)
+    weight: Expr = field(default_factory=lambda: tirx.const(1, "float32"))
+    result: Var = field(default_factory=lambda: tirx.Var("result", "float32"))
+    epilogue: Expr = None
+
+    def __post_init__(self) -> None:
+        self.epilogue = self.result if self.epilogue is None else self.epilogue
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return [self.table, *tensors_in(*self.expressions)]
+
+    @property
+    def expressions(self) -> list[Expr]:
+        return [self.batch, self.weight, self.epilogue, *self.position]
+
+    def change_expressions(self, change: Callable[[Expr], Expr]) -> None:
+        self.batch, self.weight, self.epilogue, *position = map(change, self.expressions)
+        self.position = tuple(position)
 
 
 @dataclass(eq=False)

@@ -4,10 +4,11 @@ import dataclasses
 
 from ..board import Board
 from ..kernel import Argument, Call, Pointer
-from ..operators import Conv, CoreCall, Operator, Out, Scatter, Stage
+from ..operators import Conv, CoreCall, Operator, Out, Sample, Scatter, Stage
 from ..tensor import Count, Storage, Tensor
 from .direct import direct_kernel
 from .generic import scatter_kernel, stage_kernel
+from .sample import sample_kernel
 from .transpose import transpose_kernel
 from .winograd import winograd_kernel
 
@@ -24,6 +25,8 @@ def lower(op: Operator, board: Board) -> list[Call]:
         case Conv(tiling=tiling) if tiling:
             kernel = winograd_kernel if max(tiling.tile, default=1) > 1 else direct_kernel
             return [*_background(op.writes[0], op.scatter.filled_rows if op.scatter else None), kernel(op, board)]
+        case Sample():
+            return [sample_kernel(op, board)] if op.output.size else []
         case CoreCall():
             plain = (a.target if isinstance(a, Out) and isinstance(a.target, Tensor) else a for a in op.arguments)
             return [Call(op.name, op.function, [Pointer.to(a) if isinstance(a, Tensor) else a for a in plain])]

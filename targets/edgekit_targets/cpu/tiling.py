@@ -16,6 +16,7 @@ COLD_BYTES_PER_CYCLE = 9  # weights are evicted between frames
 CALL_CYCLES = 8
 LOCATE_CYCLES = 8  # a vector of the offset table
 MAX_TILE = 6
+MAX_WINOGRAD_BYTES = 2**24 + 2**22  # past this, a layer's weights may grow only threefold
 MAX_POINTER_ROWS = 8  # each row of a direct register tile takes a general register
 WANTED_ITEMS = 8
 
@@ -24,7 +25,7 @@ def algorithms(conv: Conv, largest: int) -> Iterator[tuple[int, ...]]:
     ones = (1,) * len(conv.windows)
     yield ones
     plain = all(w.upscale == 1 and w.dilation == 1 for w in conv.windows) and not conv.scatter
-    if not plain or len(ones) < 2 or any(w.kernel > 1 for w in conv.windows[:-2]):
+    if not plain or len(ones) < 2:
         return
     choices = [
         [t for t in range(1, largest + 1) if t == 1 or (w.kernel > w.stride and supports(t, w.kernel, w.stride))]
@@ -46,8 +47,11 @@ def candidates(conv: Conv, board: Board, tile: tuple[int, ...], units: int) -> I
     phases, products, depth, channels = conv.weights.shape
     lanes, winograd, l2_bytes = board.vector_lanes, max(tile) > 1, board.l2_kib * 1024
     if winograd:
+        depth *= math.prod(w.kernel for w in conv.windows[:-2])
         pairs = zip(tile[-2:], conv.windows[-2:], strict=True)
         products = math.prod(len(transforms(side, w.kernel, w.stride).inputs) for side, w in pairs)
+        if 4 * products * depth * channels > max(MAX_WINOGRAD_BYTES, 3 * conv.weights.nbytes):
+            return
     for rows, vectors in register_tiles(board, 12 if winograd else MAX_POINTER_ROWS):
         width = vectors * lanes
         blocks = phases * ceil_div(channels, width)

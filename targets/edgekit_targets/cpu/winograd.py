@@ -1,4 +1,7 @@
-"""Winograd convolution over the last two axes. A batch of tiles is transformed, multiplied and stored within cache."""
+"""Winograd convolution over the last two axes. A batch of tiles is transformed, multiplied and stored within cache.
+
+The taps of other axes, such as a 3D convolution's depth, count as more input channels.
+"""
 
 import math
 from collections.abc import Sequence
@@ -65,10 +68,12 @@ class WinogradSchedule(ConvSchedule):
         super().__init__(
             conv,
             board,
-            [1] * (len(conv.windows) - 2) + [self.y.inputs.shape[1], self.x.inputs.shape[1]],
+            [window.kernel for window in conv.windows[:-2]] + [self.y.inputs.shape[1], self.x.inputs.shape[1]],
             looks_ahead=True,
         )
         b, batch = self.b, self.tiling.batch
+        self.planes = math.prod(self.patch[:-2])
+        self.plane_depth, self.depth = self.depth, self.planes * self.depth
         self.shape = len(self.y.inputs), len(self.x.inputs)
         self.products = self.shape[0] * self.shape[1]
         # The last source's last vector may run past the channels.
@@ -81,13 +86,17 @@ class WinogradSchedule(ConvSchedule):
 
     def build(self) -> Call:
         b, conv = self.b, self.conv
-        taps = conv.weights.reshape(conv.windows[-2].kernel, conv.windows[-1].kernel, -1).astype(np.float64)
-        transformed = (np.kron(self.y.weights, self.x.weights) @ taps.reshape(-1, taps.shape[-1])).astype(np.float32)
+        taps = (
+            conv.weights.reshape(self.planes, -1, self.plane_depth * self.channels)
+            .transpose(1, 0, 2)
+            .astype(np.float64)
+        )
+        transformed = (np.kron(self.y.weights, self.x.weights) @ taps.reshape(len(taps), -1)).astype(np.float32)
         weights = self.pack(transformed.reshape(1, self.products, self.depth, self.channels))
         with self.batches() as (first, count, share):
             groups = b.let(ceil_div(count, self.tiling.rows))
-            with b.loop(groups * self.tiling.rows) as slot:
-                self.transform_input(slot)
+            with b.loop(groups * self.tiling.rows) as slot, b.loop(self.planes) as plane:
+                self.transform_input(slot, plane)
             with self.blocks(share) as block:
                 with b.loop(self.products) as product, b.loop(groups) as group:
                     self.prefetch_group(block, product, group)
@@ -96,14 +105,16 @@ class WinogradSchedule(ConvSchedule):
                     self.transform_output(first, slot, block, vector)
         return self.finish("winograd{}x{}".format(*self.tiling.tile[-2:]))
 
-    def transform_input(self, slot: Expr) -> None:
+    def transform_input(self, slot: Expr, plane: Expr) -> None:
         b, lanes, (rows, columns) = self.b, self.b.lanes, self.patch[-2:]
-        half_done, first_channel = self.half_done, 0
+        half_done, first_channel = self.half_done, plane * self.plane_depth
         for i, source in enumerate(self.conv.sources):
             depth = source.extents[self.conv.channel_axis]
             with b.loop(ceil_div(depth, lanes)) as vector:
                 with b.loop(rows) as row:
-                    starts = [self.input_offset(i, row * columns + column, slot) for column in range(columns)]
+                    starts = [
+                        self.input_offset(i, (plane * rows + row) * columns + column, slot) for column in range(columns)
+                    ]
                     values = [b.let(b.load(b.memory(source), start + vector * lanes, lanes)) for start in starts]
                     for column, value in enumerate(apply_matrix(b, self.x.inputs, values)):
                         b.store(half_done, (column * rows + row) * lanes, value)
@@ -120,7 +131,8 @@ class WinogradSchedule(ConvSchedule):
         blocks = self.phase_blocks // self.tiling.splits
         if self.looks_ahead:
             with b.when(block % blocks == blocks - 1), b.loop(rows, group * rows + self.tiling.batch) as slot:
-                self.prefetch_input(product * math.prod(self.patch) // self.products, slot)
+                area = math.prod(self.patch[-2:])
+                self.prefetch_input((self.planes - 1) * area + product * area // self.products, slot)
         with b.when(product < math.prod(tile)), b.loop(rows, group * rows) as slot:
             self.prefetch_output(slot, unravel(product, tile), block * self.width)
 

@@ -1,0 +1,116 @@
+"""Grid sampling, deformable reads, GroupNorm as exporters write it, and loops over tiles of rows."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import edgekit
+from tests.onnx_models import LOCAL_BOARDS, Model
+
+
+def kernels(pipeline, start):
+    return [name for name in pipeline.kernels if name.startswith(start)]
+
+
+@pytest.mark.parametrize("board", LOCAL_BOARDS)
+def test_grid_sample(tmp_path, board):
+    m = Model()
+    cases = [
+        ((2, 21, 7, 9), (5, 6)),
+        ((1, 1, 1, 5), (1, 1)),
+        ((1, 150, 1, 4, 6), (1, 1, 37)),
+        ((2, 3, 4, 5, 3), (3, 2, 2)),
+    ]
+    for (shape, places), padding, corners in itertools.product(cases, ("zeros", "border"), (0, 1)):
+        grid = m.normal(shape[0], *places, len(places))
+        grid.flat[:6] = [-1, 1, 0, 1e6, -1e6, 1][: grid.size]
+        table = m.input(shape) if corners else m.normal(*shape)
+        m.output(m.op("GridSample", table, m.input(grid), padding_mode=padding, align_corners=corners))
+    for options in ({"mode": "nearest"}, {"padding_mode": "reflection"}):
+        m.output(m.op("GridSample", m.input((1, 4, 6, 7)), m.input((1, 3, 5, 2)), **options))
+    assert len(kernels(m.compile_and_check(tmp_path, board), "sample")) == 16
+
+
+def test_a_position_that_is_not_a_number_reads_nothing_outside(tmp_path):
+    m = Model()
+    table, grid = m.input((1, 8, 5, 5)), m.input((1, 1, 3, 2))
+    m.output(*(m.op("GridSample", table, grid, padding_mode=padding) for padding in ("zeros", "border")))
+    pipeline = m.compile_and_check(tmp_path)
+    for output in pipeline.run(m.feeds | {grid: np.float32([[[[np.nan, 0], [np.inf, -np.inf], [0, 0]]]])}).values():
+        assert np.isnan(output[..., 0]).all() and np.isfinite(output[..., 1:]).all()
+
+
+def deformable(m, rows, count, heads=3, width=20, samples=4):
+    """Queries read two maps, and then again around the places of other queries."""
+    query = m.op("Relu", m.op("MatMul", m.input((rows, 5), count), m.normal(5, 96)))
+    places = m.op("Tanh", m.op("MatMul", query, m.normal(96, 2, scale=0.05)))
+    others = m.op("Gather", places, m.input(m.rng.integers(0, 7, rows), count))
+    for centers in (places, others):
+        total = None
+        for size in ((9, 11), (4, 3)):
+            table = m.op("Reshape", m.conv(m.input((1, 3, *size)), 3, heads * width), [heads, width, *size])
+            offsets, weights = (
+                m.op(
+                    "Reshape",
+                    m.op("MatMul", query, m.normal(96, heads * samples * n, scale=0.01)),
+                    [-1, heads, samples, n],
+                )
+                for n in (2, 1)
+            )
+            grid = m.op("Transpose", m.op("Add", offsets, m.op("Reshape", centers, [-1, 1, 1, 2])), perm=[1, 0, 2, 3])
+            weights = m.op("Transpose", m.op("Softmax", weights, axis=2), perm=[1, 3, 0, 2])
+            read = m.op("ReduceSum", m.op("Mul", m.op("GridSample", table, grid), weights), [3], keepdims=0)
+            total = m.op("Add", total, read) if total else read
+        total = m.op("Reshape", m.op("Transpose", total, perm=[2, 0, 1]), [-1, heads * width])
+        query = m.op("Add", query, m.op("MatMul", total, m.normal(heads * width, 96, scale=0.1)))
+    m.output(m.op("MatMul", query, m.normal(96, 3, scale=0.1)), places)
+
+
+@pytest.mark.parametrize("board", LOCAL_BOARDS)
+def test_deformable_reads_run_over_tiles_for_any_count(tmp_path, board):
+    m = Model()
+    deformable(m, 5000, "queries")
+    pipeline = m.compile_and_check(tmp_path, board, ["capacity.queries=200000"], tolerance=1e-4)
+    assert kernels(pipeline, "sample") == ["sample 20x4"] * 4 and len(kernels(pipeline, "tile")) == 2
+    assert pipeline.manifest["memory"]["buffer_bytes"] < 200_000 * 4 * (96 + 30)
+    for rows in (7, 672, 673, 1344):
+        feeds = {name: value[:rows] if len(value) == 5000 else value for name, value in m.feeds.items()}
+        m.check(pipeline, feeds, tolerance=1e-4)
+
+
+def test_a_reduction_over_the_rows_ends_a_loop(tmp_path):
+    m = Model()
+
+    def layers(x, depth):
+        return m.op(
+            "MatMul", m.op("Relu", m.op("MatMul", x, m.normal(depth, 256, scale=0.3))), m.normal(256, 8, scale=0.1)
+        )
+
+    points = m.input((3001, 4), "points")
+    local = layers(points, 4)
+    centered = m.op("Sub", local, m.op("ReduceMax", local, [0]))
+    m.output(m.op("Softmax", layers(m.op("Concat", centered, points, axis=1), 12)))
+    pipeline = m.compile_and_check(tmp_path, settings=["capacity.points=50000"])
+    assert len(kernels(pipeline, "tile")) == 4
+    assert pipeline.run({points: np.zeros((0, 4), np.float32)}).popitem()[1].shape == (0, 8)
+
+
+def test_group_norm_between_reshapes_keeps_its_layout(tmp_path):
+    m = Model()
+    x = m.conv(m.input((1, 2, 5, 21, 23)), 2, 16, (3, 3, 3))
+    grouped = m.op("InstanceNormalization", m.op("Reshape", x, [0, 4, -1]), m.normal(4), m.normal(4))
+    x = m.conv(m.op("Reshape", grouped, [1, 16, 5, 21, 23]), 16, 40, (3, 3, 3))
+    m.output(m.conv(x, 40, 32, (3, 3, 3), strides=[2, 1, 1]))
+    pipeline = m.compile_and_check(tmp_path, tolerance=5e-5)
+    assert len(kernels(pipeline, ("layout", "reshape"))) == 2  # the input and the output
+    assert sum("winograd" in name for name in pipeline.kernels) >= 2
+
+
+def test_group_norm_keeps_its_precision_on_a_large_grid(tmp_path):
+    m = Model(opset=21)
+    x = (m.rng.random((1, 2, 20, 333, 333)) < 0.01).astype(np.float32) + 0.3
+    m.output(m.op("GroupNormalization", m.input(x), np.ones(2), np.zeros(2), num_groups=1))
+    [actual] = edgekit.load(m.compile(tmp_path)).run(m.feeds).values()
+    expected = (x - x.mean(dtype=float)) / np.sqrt(x.var(dtype=float) + 1e-5)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4)
