@@ -14,6 +14,7 @@ from edgekit.io.files import blame, check_file, numbers, read_json, whole_number
 from edgekit_runtime import EdgekitError
 from edgekit_targets.board import describe
 
+from .pickles import is_pickled, read_pickled
 from .rapidlidar import RapidLiDAR
 from .weights import fill_model, read_tensors, write_tensors
 
@@ -54,6 +55,12 @@ def _as_stored(model: RapidLiDAR) -> nn.Module:
 
 
 def _read(path: Path) -> tuple[dict[str, Tensor], CompletionConfig]:
+    if is_pickled(path):
+        tensors, content = read_pickled(path)
+        entries = content if isinstance(content, dict) else {}
+        if "state_dict" in entries:
+            tensors = {name.partition(".")[2]: tensors[name] for name in tensors if name.startswith("state_dict.")}
+        return tensors, _imported(entries.get("hyper_parameters") or entries.get("hparams") or {}, tensors, path)
     tensors, notes = read_tensors(path)
     if SETTINGS_NOTE in notes:
         try:
@@ -67,7 +74,7 @@ def _read(path: Path) -> tuple[dict[str, Tensor], CompletionConfig]:
 def _imported(theirs: Any, tensors: Mapping[str, Tensor], source: Path) -> CompletionConfig:
     """From the authors' settings, any of which may be absent or None."""
     if not isinstance(theirs, dict):
-        raise EdgekitError(f"{source}: its settings are not a table of names and values")
+        raise EdgekitError(f"{source}: its settings are not a plain dictionary")
     theirs = {name: value for name, value in theirs.items() if value is not None}
     settings = IMPORTED | {ours: theirs[name] for name, ours in _RENAMED.items() if name in theirs}
     with blame(source):

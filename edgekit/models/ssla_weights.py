@@ -12,13 +12,12 @@ from torch import Tensor
 from edgekit.event_config import IMPORTED, EventsConfig
 from edgekit_runtime import EdgekitError
 
+from .pickles import is_pickled, read_pickled
 from .ssla import WIDTHS, SSLADet
-from .ssla_pickle import read_pickled_tensors
 from .weights import fill_model, read_tensors, write_tensors
 
 SETTINGS_NOTE = "edgekit.events"
 GEN1_CLASSES = ["car", "pedestrian"]
-_PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")  # of torch.save, now and before PyTorch 1.6
 _KEY = re.compile(r"(?P<prefix>.*\.|)(?:(?:backbone|layers)(?P<layer>\.\d+\..+)|(?P<head>head\..+))")
 
 
@@ -31,9 +30,7 @@ def write_event_weights(path: Path, model: SSLADet, config: EventsConfig) -> Non
 
 def read_event_weights(path: Path) -> tuple[SSLADet, dict[str, Any]]:
     """The model, in evaluation mode, and the settings that it was trained with, for `EventsConfig.over`."""
-    with path.open("rb") as file:
-        pickled = file.read(4) in _PICKLE_STARTS
-    tensors, notes = (read_pickled_tensors(path), {}) if pickled else read_tensors(path)
+    tensors, notes = (read_pickled(path)[0], {}) if is_pickled(path) else read_tensors(path)
     model = _model(_network(tensors, path), path)
     if SETTINGS_NOTE in notes:
         return model, _stored_settings(notes[SETTINGS_NOTE], model, path)

@@ -1,4 +1,4 @@
-"""The tensors in a torch.save file, read without importing or calling anything that the file names.
+"""The tensors and settings in a torch.save file, read without importing or calling anything that the file names.
 
 torch.load(weights_only=True) refuses a whole checkpoint if its hyper-parameters hold an object that it does not know.
 Here every such name becomes an empty stand-in.
@@ -17,7 +17,8 @@ from torch import Tensor
 from edgekit_runtime import EdgekitError
 
 MAX_NESTING = 3
-MAX_TENSOR_VALUES = 2**24  # the largest tensor of size L has 589,824
+STARTS = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")  # of torch.save, now and before PyTorch 1.6
+MAX_TENSOR_VALUES = 2**24  # the largest tensor of a published model has 2,359,296
 FLOATS = {
     "FloatStorage": torch.float32,
     "DoubleStorage": torch.float64,
@@ -26,16 +27,23 @@ FLOATS = {
 }
 
 
-def read_pickled_tensors(path: Path) -> dict[str, Tensor]:
-    """The float tensors of the file's nested dictionaries, under their keys joined by dots."""
+def is_pickled(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) in STARTS
+
+
+def read_pickled(path: Path) -> tuple[dict[str, Tensor], Any]:
+    """The float tensors of the file's nested dictionaries, under their keys joined by dots, and all that it holds."""
     try:
         if not zipfile.is_zipfile(path):  # cut, or the format before PyTorch 1.6
-            return dict(_leaves(torch.load(path, "cpu", weights_only=True), Tensor))
+            content = torch.load(path, "cpu", weights_only=True)
+            return dict(_leaves(content, Tensor)), content
         with zipfile.ZipFile(path) as archive:
             folder = archive.namelist()[0].partition("/")[0]
             with archive.open(f"{folder}/data.pkl") as file:
-                stored = _leaves(_Unpickler(file).load(), _Stored)
-            return {name: tensor.read(archive, folder) for name, tensor in stored if tensor.dtype in FLOATS.values()}
+                content = _Unpickler(file).load()
+            floats = ((name, tensor) for name, tensor in _leaves(content, _Stored) if tensor.dtype in FLOATS.values())
+            return {name: tensor.read(archive, folder) for name, tensor in floats}, content
     except Exception:  # damaged pickles and archives raise nearly any type
         raise EdgekitError(f"{path}: not a whole PyTorch checkpoint of tensors; it may be cut short") from None
 
@@ -82,9 +90,16 @@ class _StandIn:
     __setstate__ = __setitem__ = append = extend = add = __call__
 
 
-def _stand_in() -> type:
+class _Settings(dict):
+    """Takes the place of the classes in which Lightning and argparse keep settings."""
+
+    def __setstate__(self, attributes: dict) -> None:
+        self.update(attributes)
+
+
+def _stand_in(base: type = _StandIn) -> type:
     """A new class each time, because a pickle can set attributes on it."""
-    return type("StandIn", (_StandIn,), {})
+    return type("StandIn", (base,), {})
 
 
 class _Unpickler(pickle.Unpickler):
@@ -99,7 +114,7 @@ class _Unpickler(pickle.Unpickler):
             return lambda tensor, *_: tensor
         if name == "getattr":  # how a pickle reaches a nested class
             return lambda *_: _stand_in()
-        return _stand_in()
+        return _stand_in(_Settings if name in ("AttributeDict", "Namespace") else _StandIn)
 
     def persistent_load(self, reference: Any) -> tuple[Any, str]:
         _, dtype, key, *_ = reference
