@@ -12,13 +12,14 @@ from .options import DEFAULT_SENSOR, CameraName, Events, EventSize, Labels, Opti
 if TYPE_CHECKING:
     from edgekit.config import PipelineConfig
     from edgekit.io import EventDataset
+    from edgekit.io.recording import Recording
     from edgekit.train.sources import Source
     from edgekit_runtime.cameras import Camera
 
 
 def train(
     source: Annotated[
-        str, typer.Argument(metavar="SOURCE", help="A preset, lidar or events, or a pipeline TOML file.")
+        str, typer.Argument(metavar="SOURCE", help="A preset (lidar, completion, events) or a pipeline TOML file.")
     ],
     output: Annotated[Path, typer.Option("-o", "--output", metavar="WEIGHTS", help="The safetensors file to write.")],
     lidar: OptionalLidar = None,
@@ -37,7 +38,7 @@ def train(
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the pipeline.")
     ] = None,
 ) -> None:
-    """Train a detector on simulated streets, or on your labelled scans or events.
+    """Train a detector or the scene completion, on simulated streets or on your scans or events.
 
     A run that was stopped goes on from its checkpoint when the same command is given again.
     """
@@ -51,7 +52,13 @@ def train(
         raise EdgekitError("one run trains one detector; give either the LiDAR options or the event options")
     if has_events and not config.events:
         raise EdgekitError(f"{source}: has no event detector; to train on events, use the preset events")
-    if config.events and (has_events or not (has_scans or config.lidar)):
+    if config.completion and not has_events and (not config.lidar or (has_scans and not labels)):
+        recording = _posed_scans(lidar, poses, sensor, labels)
+        from edgekit.train.completion.command import train_completion
+
+        train_completion(config.completion, output, steps, seed, init, recording, _report)
+        stage = "completion"
+    elif config.events and (has_events or not (has_scans or config.lidar)):
         dataset, profile = _recordings(events, labels, event_size, camera)
         from edgekit.train.events.command import train_events
 
@@ -86,6 +93,21 @@ def _scans(
     if not names & {name.lower() for name in classes}:
         raise EdgekitError(f"{labels}: has no box of the detector's classes ({', '.join(classes)})")
     return LabelledScans(config, recording, truth)
+
+
+def _posed_scans(lidar: Path | None, poses: Path | None, sensor: str, labels: Path | None) -> "Recording | None":
+    from edgekit.io import open_recording
+
+    if labels:
+        raise EdgekitError("scene completion learns from the map that the posed scans make; leave out --labels")
+    if not (lidar or poses):
+        return None
+    if not (lidar and poses):
+        raise EdgekitError("a map to learn from needs both --lidar and --poses; give neither to simulate")
+    recording = open_recording(lidar, poses, sensor)
+    if len(recording) < 2:
+        raise EdgekitError(f"{lidar}: has one scan, but a map to learn from needs several of one drive")
+    return recording
 
 
 def _recordings(
