@@ -8,17 +8,19 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, ValidationError, model_validator
 
+from edgekit_runtime.completion_stages import screening_settings
 from edgekit_runtime.errors import EdgekitError, unknown_name
 from edgekit_runtime.eventifier import eventifier_settings
 from edgekit_runtime.profiles import read_toml
 from edgekit_runtime.stages import FEATURES, SWEEP_MODES
 from edgekit_targets.board import describe
 
+from .completion_config import CompletionConfig
 from .event_config import EventsConfig
 from .table import Table, merged
 
 PRESETS = Path(__file__).parent / "presets"
-STAGES = ("detector", "events")  # the tables that have weights
+STAGES = ("detector", "completion", "events")  # the tables that have weights
 MAX_GRID_SIDE = 4096
 
 Width = Annotated[int, Field(ge=1, le=2048)]
@@ -156,12 +158,13 @@ class PipelineConfig(Table):
     eventifier: EventifierConfig = EventifierConfig()
     window: WindowConfig = WindowConfig()
     lidar: DetectorConfig | None = Field(None, alias="detector")
+    completion: CompletionConfig | None = None
     events: EventsConfig | None = None
 
     @model_validator(mode="after")
     def _has_a_stage(self) -> Self:
-        if not (self.lidar or self.events):
-            raise ValueError("a pipeline needs a [detector] table, an [events] table or a base")
+        if not (self.lidar or self.completion or self.events):
+            raise ValueError("a pipeline needs a [detector], [completion] or [events] table, or a base")
         return self
 
     @property
@@ -172,12 +175,15 @@ class PipelineConfig(Table):
 
     def window_settings(self) -> dict[str, Any]:
         """The fields of an edgekit_window_settings."""
+        max_gap_us = round(self.window.max_gap_ms * 1000)
+        if self.lidar is None:
+            return screening_settings(self.window.max_scan_points, max_gap_us)
         return {
             "eventifier": eventifier_settings(**self.eventifier.model_dump(), max_points=self.window.max_scan_points),
             "mode": SWEEP_MODES.index(self.window.mode),
             "sweeps": self.window.sweeps,
             "max_points": self.window.max_points,
-            "max_gap_us": round(self.window.max_gap_ms * 1000),
+            "max_gap_us": max_gap_us,
             "ground_z_m": self.detector.ground_z_m,
             "intensity_max": self.detector.intensity_max,
         }

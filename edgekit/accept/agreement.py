@@ -44,6 +44,9 @@ class Agreement:
 
     def add_outputs(self, actual: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
         self.frames += 1
+        self.add_errors(actual, expected)
+
+    def add_errors(self, actual: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
         for name, wanted in expected.items():
             error = float(relative_error(actual[name], wanted).max(initial=0))
             self.output_errors[name] = max(error, self.output_errors.get(name, 0.0))

@@ -9,6 +9,8 @@ from edgekit.replay import Replayer, Request, scan_requests
 from edgekit_export.reference import Array
 
 from . import gates
+from .completion.gates import Limits, completion_gates
+from .completion.quality import CompletionQuality, check_completion
 from .gates import Gate
 from .quality import Progress, Quality, check_scans, check_tensors
 from .timing import Timing
@@ -21,6 +23,7 @@ class FrameTest:
     gates: Sequence[Gate]
     timing: Timing
     quality: Quality
+    completion: CompletionQuality | None
 
 
 def accept_frames(
@@ -30,11 +33,15 @@ def accept_frames(
     budget_ms: float,
     percentile: float,
     frames: int,
+    cloud_limits: Limits,
     progress: Progress,
 ) -> FrameTest:
+    completion = None
     if isinstance(source, Recording):
         source.point_counts()  # finds a damaged scan now, and not a minute into the replay
-        quality = check_scans(replayer, source, labels, progress)
+        quality = check_scans(replayer, source, labels, progress) if replayer.detects else Quality()
+        if replayer.completes:
+            completion = check_completion(replayer, source, quality, progress)
         results = replayer.replay(scan_requests(source, frames), source.sensor, budget_ms)
         label = f"Replaying {frames:,} frames at sensor rate (about {frames / source.sensor.rate_hz:,.0f} s)"
     else:
@@ -50,8 +57,12 @@ def accept_frames(
         gates.errors_gate(timing.errors, quality.errors),
         gates.outputs_gate(quality.agreement),
     ]
+    if replayer.detects:
+        judged.append(gates.boxes_gate(quality.agreement))
     if isinstance(source, Recording):
-        judged += [gates.boxes_gate(quality.agreement), gates.shedding_gate(timing), gates.input_gate(timing)]
+        judged += [gates.shedding_gate(timing), gates.input_gate(timing)]
     if quality.accuracy:
         judged.append(gates.accuracy_gate(quality.accuracy))
-    return FrameTest(source if isinstance(source, Recording) else None, budget_ms, judged, timing, quality)
+    if completion:
+        judged += completion_gates(completion, cloud_limits)
+    return FrameTest(source if isinstance(source, Recording) else None, budget_ms, judged, timing, quality, completion)

@@ -17,7 +17,7 @@ MAX_BUDGET_MS = 3_600_000
 MAX_SHED_SHARE = 0.01
 MAX_EMPTY_SHARE = 0.5
 MIN_ACCURACY_SHARE = 0.999
-_NOTHING_COMPARED = "no frame had outputs to compare"
+NOTHING_COMPARED = "no frame had outputs to compare"
 
 
 class Verdict(StrEnum):
@@ -114,7 +114,7 @@ def input_gate(timing: Timing) -> Gate:
 
 def outputs_gate(agreement: Agreement) -> Gate:
     if not agreement.output_errors:
-        return Gate("raw_outputs", Verdict.INCONCLUSIVE, None, TOLERANCE, _NOTHING_COMPARED)
+        return Gate("raw_outputs", Verdict.INCONCLUSIVE, None, TOLERANCE, NOTHING_COMPARED)
     name, error = max(agreement.output_errors.items(), key=lambda item: item[1])
     message = f"the largest difference from ONNX Runtime is {error:.1e}, in {name} ({TOLERANCE:.0e} allowed)"
     return Gate("raw_outputs", Verdict.of(error <= TOLERANCE), error, TOLERANCE, message)
@@ -122,7 +122,7 @@ def outputs_gate(agreement: Agreement) -> Gate:
 
 def boxes_gate(agreement: Agreement) -> Gate:
     if not agreement.frames:
-        return Gate("same_boxes", Verdict.INCONCLUSIVE, None, 0, _NOTHING_COMPARED)
+        return Gate("same_boxes", Verdict.INCONCLUSIVE, None, 0, NOTHING_COMPARED)
     message = (
         f"in {agreement.frames} frames, {agreement.boxes_matched:,} boxes match the reference's within "
         f"{BOX_TOLERANCE_M * 100:g} cm, {agreement.boxes_excused:,} are excused as near ties "

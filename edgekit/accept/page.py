@@ -7,6 +7,9 @@ from typing import Any
 import jinja2
 
 from . import plots
+from .clouds import REACH_M
+from .completion import plots as cloud_plots
+from .completion.quality import CompletionQuality
 from .events import plots as event_plots
 from .events.quality import SCENE_US
 from .events.session import EventTest
@@ -30,6 +33,7 @@ def write_page(folder: Path, report: Report) -> None:
         report.facts,
         plots=plots,
         frame_pictures=report.frames and _frame_pictures(report.frames, manifest["classes"]),
+        completion_pictures=report.frames and report.frames.completion and _cloud_pictures(report.frames.completion),
         event_pictures=report.events and _event_pictures(report.events, manifest["events"]["classes"]),
     )
     (folder / PAGE).write_text(html, encoding="utf-8", errors="backslashreplace")  # file names may be any bytes
@@ -45,6 +49,11 @@ def _frame_pictures(test: FrameTest, classes: Sequence[str]) -> dict[str, Any]:
         "distribution": plots.latency_distribution(timing, test.budget_ms),
         "timeline": plots.latency_timeline(arrivals_ms, timing.latencies_ms, test.budget_ms),
     }
+
+
+def _cloud_pictures(quality: CompletionQuality) -> dict[str, Any]:
+    views = quality.scene and cloud_plots.scene_pictures(quality.scene)
+    return {"scene": quality.scene, "views": views, "near_m": cloud_plots.NEAR_M, "reach_m": REACH_M}
 
 
 def _event_pictures(test: EventTest, classes: Sequence[str]) -> dict[str, Any]:

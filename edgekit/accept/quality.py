@@ -48,7 +48,7 @@ class Quality:
 
 def check_tensors(replayer: Replayer, inputs: Sequence[Array]) -> Quality:
     manifest, quality = replayer.manifest, Quality()
-    session = open_sessions(replayer.bundle, manifest)["model"]
+    session = open_sessions(replayer.bundle, manifest, ["model"])["model"]
     [result] = replayer.replay([Request(inputs, wants_outputs=True)])
     feeds = {port["name"]: array for port, array in zip(manifest["inputs"], inputs, strict=True)}
     try:
@@ -68,7 +68,7 @@ def check_scans(
     manifest, quality = replayer.manifest, Quality()
     reference = LidarReference(replayer.bundle, manifest, recording.sensor)
     wanted = [frame for frame in range(len(recording)) if labels is None or labels[frame].labelled]
-    compared = {wanted[at] for at in np.linspace(0, len(wanted) - 1, COMPARED_FRAMES).round().astype(int)}
+    compared = set(spread_over(wanted, COMPARED_FRAMES))
     # A frame depends on its window and on the scan before it, which thinned the oldest sweep.
     history = 0 if recording.poses is None else manifest["stages"]["window"]["sweeps"]
     ends = wanted if labels else compared
@@ -99,6 +99,11 @@ def check_scans(
     if labels:
         quality.accuracy = Accuracy(*(scorer.result() for scorer in scorers))
     return quality
+
+
+def spread_over(frames: Sequence[int], most: int) -> list[int]:
+    """Evenly, from the first to the last."""
+    return sorted({frames[at] for at in np.linspace(0, len(frames) - 1, most).round().astype(int)})
 
 
 def interest(boxes: Sequence[Box | EventBox]) -> float:

@@ -1,6 +1,6 @@
 """What a LiDAR bundle should give: ONNX Runtime on the bundle's ONNX files, between the host's own C stages."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +18,14 @@ from .agreement import TOLERANCE, Decisions
 _SPARE_CANDIDATES = 10
 
 
-def open_sessions(bundle: Path, manifest: dict[str, Any]) -> dict[str, Any]:
+def open_sessions(bundle: Path, manifest: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
     """On one thread: a pool would keep spinning after its work."""
-    return {name: reference_session(checked_file(bundle, manifest, file), 1) for name, file in manifest["onnx"].items()}
+    return {name: reference_session(checked_file(bundle, manifest, manifest["onnx"][name]), 1) for name in names}
 
 
 class LidarReference:
     def __init__(self, bundle: Path, manifest: dict[str, Any], sensor: Sensor) -> None:
-        self.sessions = open_sessions(bundle, manifest)
+        self.sessions = open_sessions(bundle, manifest, ["trunk", "regression"])
         self.classes, self.stages = manifest["classes"], manifest["stages"]
         self.window = Window(sensor, self.stages["window"])
 

@@ -68,6 +68,7 @@ class Report:
             "timing": frames and frames.timing.summary(),
             "agreement": frames and dataclasses.asdict(frames.quality.agreement),
             "accuracy": dataclasses.asdict(accuracy) if accuracy else None,
+            "completion": frames and frames.completion and frames.completion.facts(),
             "events": self.events and self.events.facts(manifest),
         }
 

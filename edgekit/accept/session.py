@@ -9,6 +9,7 @@ from edgekit_export.reference import Array
 from edgekit_runtime import EdgekitError
 from edgekit_runtime.atomic import replace_folder
 
+from .completion.gates import Limits, check_limits
 from .events.session import EventInput, accept_events
 from .frames import accept_frames
 from .gates import check_budget
@@ -28,6 +29,7 @@ def accept_bundle(
     *,
     events: EventInput | None = None,
     labels: Sequence[FrameLabels] | None = None,
+    cloud_limits: Limits | None = None,
     budget_ms: float | None = None,
     percentile: float = 99.0,
     frames: int | None = None,
@@ -36,6 +38,7 @@ def accept_bundle(
 ) -> Report:
     """Writes the report's folder whatever the verdict. `inputs` names the files for the report."""
     _check_settings(percentile, frames)
+    check_limits(cloud_limits := cloud_limits or {})
     if source is not None:
         budget_ms = replayer.manifest["budget"]["frame_ms"] if budget_ms is None else budget_ms
         check_budget("--frame-budget-ms", budget_ms)
@@ -43,7 +46,7 @@ def accept_bundle(
         frame_test = event_test = None
         if source is not None and budget_ms:
             count = frames or frames_needed(percentile)
-            frame_test = accept_frames(replayer, source, labels, budget_ms, percentile, count, progress)
+            frame_test = accept_frames(replayer, source, labels, budget_ms, percentile, count, cloud_limits, progress)
         if events:
             event_test = accept_events(replayer, events, percentile, frames, progress)
         report = Report(replayer, inputs or {}, percentile, frame_test, event_test)

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from edgekit.accept.report import Report
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
+_TRIVIAL = "[default: the best trivial answer's]"
 
 
 def accept(
@@ -52,6 +53,11 @@ def accept(
         typer.Option(metavar="MS", help="From an event to its boxes.  [default: 1, or 5 event budgets if more]"),
     ] = None,
     min_map: Annotated[float | None, typer.Option(metavar="AP", help="The least COCO mAP on labelled events.")] = None,
+    max_chamfer_m: Annotated[
+        float | None, typer.Option(metavar="M", help=f"From completed scenes to the map.  {_TRIVIAL}")
+    ] = None,
+    max_jsd_3d: Annotated[float | None, typer.Option(metavar="JSD", help=f"The same for JSD 3D.  {_TRIVIAL}")] = None,
+    max_jsd_bev: Annotated[float | None, typer.Option(metavar="JSD", help=f"The same for JSD BEV.  {_TRIVIAL}")] = None,
     percentile: Annotated[float, typer.Option(metavar="P", help="The share that must keep a budget, in %.")] = 99.0,
     frames: Annotated[
         int | None, typer.Option(metavar="N", help="Results to time.  [default: as many as the percentile needs]")
@@ -72,8 +78,13 @@ def accept(
     refuse_without(events, "--events", event_options)
     if labels and isinstance(source, list):
         raise EdgekitError(f"{bundle}: is a bundle of one ONNX file, which has no boxes for --labels")
-    # With both inputs, the labels are the scans'.
-    truth = read_labels(labels, source) if labels and isinstance(source, Recording) else None
+    if labels and lidar and not replayer.detects and not events:
+        raise EdgekitError(f"{bundle}: has no detector, and so no boxes for --labels")
+    cloud_options = {"--max-chamfer-m": max_chamfer_m, "--max-jsd-3d": max_jsd_3d, "--max-jsd-bev": max_jsd_bev}
+    refuse_without(replayer.completes, "a bundle with scene completion", cloud_options)
+    refuse_without(poses, "--poses", cloud_options)
+    # With both inputs and both detectors, the labels are the scans'.
+    truth = read_labels(labels, source) if labels and isinstance(source, Recording) and replayer.detects else None
 
     from edgekit.accept.events.session import EventSettings
     from edgekit.accept.session import accept_bundle
@@ -81,7 +92,7 @@ def accept(
     event_input = None
     if events:
         settings = EventSettings.checked(replayer, event_budget_us, box_budget_ms, period_ms, min_map)
-        event_input = _open_events(events, None if lidar else labels, event_size, camera, settings)
+        event_input = _open_events(events, labels if truth is None else None, event_size, camera, settings)
         refuse_without(event_input.dataset is not None, "labelled events", {"--min-map": min_map})
     given = {"lidar": lidar, "poses": poses, "sensor": lidar and sensor, "tensors": tensors}
     given |= {"events": events, "camera": camera, "labels": labels}
@@ -91,6 +102,7 @@ def accept(
         output,
         events=event_input,
         labels=truth,
+        cloud_limits={"chamfer_m": max_chamfer_m, "jsd_3d": max_jsd_3d, "jsd_bev": max_jsd_bev},
         budget_ms=frame_budget_ms,
         percentile=percentile,
         frames=frames,
@@ -98,7 +110,7 @@ def accept(
         progress=show_progress,
     )
     _print_report(report)
-    if lidar and not poses:
+    if lidar and not poses and replayer.detects:
         print(NO_POSES)
     print(f"{report.verdict.upper()}: {output / 'report.html'}")
     raise typer.Exit(EXIT_CODES[report.verdict])
@@ -127,6 +139,8 @@ def _print_report(report: "Report") -> None:
     if report.frames and (accuracy := report.frames.quality.accuracy):
         scores = [f"{name} {score.ap:.3f}" for name, score in accuracy.all_frames.classes.items() if score.labels]
         print(f"AP on {accuracy.all_frames.frames:,} labelled frames: {', '.join(scores) or 'no label in range'}")
+    if report.frames and report.frames.completion and report.frames.completion.not_scored:
+        print(report.frames.completion.not_scored)
     if report.events:
         for note in report.events.notes:
             print(note)

@@ -10,14 +10,15 @@ from edgekit_runtime import EdgekitError
 
 def compile(
     source: Annotated[
-        str, typer.Argument(metavar="SOURCE", help="A preset such as lidar or events, a pipeline TOML or an ONNX file.")
+        str,
+        typer.Argument(metavar="SOURCE", help="A preset (lidar, completion, events), a pipeline TOML or an ONNX file."),
     ],
     output: Annotated[Path, typer.Option("-o", "--output", metavar="BUNDLE", help="The folder to write.")],
     board: Annotated[
         str, typer.Option(metavar="NAME", help="host, a name from `edgekit boards`, or a TOML file.")
     ] = "host",
     weights: Annotated[
-        list[str] | None, typer.Option(metavar="STAGE=FILE", help="Other weights, as detector=FILE or events=FILE.")
+        list[str] | None, typer.Option(metavar="STAGE=FILE", help="Other weights for detector, completion or events.")
     ] = None,
     settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Changes a setting.")] = None,
     precision: Annotated[
@@ -39,6 +40,11 @@ def compile(
     print(
         f"{output}: {manifest['source']} for {manifest['board']['name']}, {memory['weight_bytes']} of weights{buffers}"
     )
+    if completion := manifest.get("completion"):
+        print(
+            f"completion: {completion['input_points']:,} points in, by {completion['sampler']} sampling; "
+            f"up to {completion['queries'] * completion['points_per_query']:,} out"
+        )
     if events := manifest.get("events"):
         print(f"events: size {events['size']}, {len(events['classes'])} classes, {events['mode']} mode")
     for count, rows in {port["count"]: port["shape"][0] for port in manifest["inputs"] if port["count"]}.items():

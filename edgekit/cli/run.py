@@ -1,5 +1,6 @@
 """edgekit run"""
 
+import contextlib
 import functools
 import json
 import sys
@@ -12,6 +13,7 @@ import numpy as np
 import typer
 
 from edgekit.io import Recording, box_to_dict, open_events
+from edgekit.io.clouds import replace_clouds, write_cloud
 from edgekit_runtime import EdgekitError
 from edgekit_runtime.atomic import is_stdout, replace_file
 
@@ -55,6 +57,9 @@ def run(
     ] = False,
     threads: Threads = 1,
     on: Place = "local",
+    clouds: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also write each scan's completed scene, as a PLY file.")
+    ] = None,
 ) -> None:
     """Run a bundle on a recording, and write a JSON line for each scan, or for each period of events."""
     from edgekit.replay import Replayer
@@ -62,6 +67,8 @@ def run(
     replayer = Replayer(bundle, threads, on)
     source = open_input(replayer, lidar, poses, sensor, tensors, events)
     refuse_without(events, "--events", {"--event-size": event_size, "--camera": camera, "--period-ms": period_ms})
+    if clouds:
+        _check_clouds(replayer, clouds, output, lidar)
     scans = source.timeline.paths if isinstance(source, Recording) else []
     profiles = [Path(name) for name in (sensor, camera) if name]
     _check_not_input(output, [poses, tensors, events, *profiles, *scans, *bundle.iterdir()])
@@ -73,8 +80,6 @@ def run(
         return
 
     jobs: list[Callable[[IO[str]], Outcome]] = []
-    if source is not None:
-        jobs.append(functools.partial(_run_scans, replayer, source, realtime))
     if events:
         from .run_events import run_events
 
@@ -82,12 +87,30 @@ def run(
         jobs.append(
             functools.partial(run_events, replayer, recording, open_camera(recording, camera), period_ms, realtime)
         )
-    with replace_file(output) as path, path.open("w", encoding="utf-8") as file:
+    # The clouds are put in place first, because only that can still be refused.
+    new_clouds = replace_clouds(clouds, scans) if clouds else contextlib.nullcontext()
+    with replace_file(output) as path, new_clouds as folder, path.open("w", encoding="utf-8") as file:
+        if source is not None:
+            jobs.insert(0, functools.partial(_run_scans, replayer, source, realtime, folder))
         outcomes = [job(file) for job in jobs]
     for summary, _ in outcomes:
         print(f"{output}:", "\n".join(summary), file=terminal)
+    if clouds:
+        print(f"{clouds}: the completed scenes, as PLY files named after the scans", file=terminal)
     if any(failed for _, failed in outcomes):
         raise typer.Exit(EXIT_FAIL)
+
+
+def _check_clouds(replayer: "Replayer", clouds: Path, output: Path, lidar: Path | None) -> None:
+    if not replayer.completes:
+        raise EdgekitError(
+            f"{replayer.bundle}: has no scene completion, which --clouds needs; "
+            "compile the preset completion, or a pipeline with a [completion] table"
+        )
+    refuse_without(lidar, "--lidar", {"--clouds": clouds})
+    folder, file = clouds.resolve(), output.resolve()
+    if folder.is_relative_to(file) or (file.parent == folder and file.suffix.lower() == ".ply"):
+        raise EdgekitError(f"{output}: is in the way of --clouds {clouds}; choose another output")
 
 
 def _check_not_input(output: Path, inputs: Iterable[Path | None]) -> None:
@@ -108,29 +131,38 @@ def _run_tensors(replayer: "Replayer", inputs: Sequence[np.ndarray], output: Pat
     return f"{output}: {shapes}, in {result.latency_ms:.2f} ms"
 
 
-def _run_scans(replayer: "Replayer", recording: Recording, realtime: bool, file: IO[str]) -> Outcome:
+def _run_scans(
+    replayer: "Replayer", recording: Recording, realtime: bool, clouds: Path | None, file: IO[str]
+) -> Outcome:
     from edgekit.replay import scan_requests
 
     budget_ms = replayer.manifest["budget"]["frame_ms"] if realtime else None
-    results = replayer.replay(scan_requests(recording, len(recording)), recording.sensor, budget_ms)
+    results = replayer.replay(scan_requests(recording, len(recording), bool(clouds)), recording.sensor, budget_ms)
     if sys.stderr.isatty():
         results = show_progress(results, len(recording), "Running")
     statuses, points, latencies_ms, boxes = Counter[str](), Counter[str](), [], 0
     for result in results:
-        print(json.dumps(_line(result, realtime)), file=file)
+        line = _line(result, realtime)
+        if clouds and result.frame.status not in ("dropped", "error"):
+            line["cloud"]["file"] = write_cloud(clouds, result.scan.path, result.frame.completed)
+        print(json.dumps(line), file=file)
+        points["completed"] += result.completed_points or 0
         statuses[result.frame.status] += 1
         points.update(result.frame.points)
         boxes += len(result.frame.boxes)
         if result.frame.status != "dropped":
             latencies_ms.append(result.latency_ms)
+    found = [f"{boxes:,} boxes"] if replayer.detects else []
+    if replayer.completes:
+        found.append(f"{points['completed'] // len(latencies_ms):,} completed points a frame")
     lines = [
-        f"{len(recording):,} frames, {boxes:,} boxes",
+        ", ".join([f"{len(recording):,} frames", *found]),
         f"statuses: {list_counts(statuses)}",
         f"points: {points['invalid']:,} invalid, {points['over_capacity']:,} dropped for lack of capacity",
         f"median: {sorted(latencies_ms)[len(latencies_ms) // 2]:.1f} ms a frame; "
         f"peak memory of the runner: {result.peak_rss_bytes / 1e6:.0f} MB",
     ]
-    if recording.poses is None:
+    if recording.poses is None and replayer.detects:
         lines.append(NO_POSES)
     return Outcome(lines, "error" in statuses)
 
@@ -145,6 +177,8 @@ def _line(result: "Result", realtime: bool) -> dict[str, Any]:
         "boxes": [box_to_dict(box) for box in frame.boxes],
         "points": {"input": len(scan.points), **frame.points},
     }
+    if result.completed_points is not None:
+        line["cloud"] = {"points": result.completed_points}
     if result.error or frame.points["over_capacity"]:
         line["reason"] = result.error or f"{frame.points['over_capacity']} points were dropped for lack of capacity"
     if realtime:

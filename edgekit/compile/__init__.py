@@ -56,14 +56,14 @@ def compile_bundle(
 
 
 def _check_choices(config: PipelineConfig | None, board: Board, weights: Mapping[str, Path], precision: str) -> None:
-    present = {"detector": config and config.lidar, "events": config and config.events}
+    present = dict(zip(STAGES, (config.lidar, config.completion, config.events), strict=True)) if config else {}
     for stage in weights:
         if not present[stage]:
             others = " or ".join(f"{name}=FILE" for name, table in present.items() if table)
             raise EdgekitError(f"this pipeline has no stage '{stage}'; give --weights {others}")
     if precision not in PRECISIONS:
         raise EdgekitError(f"--precision {precision} is not supported; choose {' or '.join(PRECISIONS)}")
-    if precision == "fp16" and (present["detector"] or not present["events"]):
+    if precision == "fp16" and [name for name, table in present.items() if table] != ["events"]:
         raise EdgekitError("--precision fp16 is not supported here: it is for an event detector on its own")
     if precision == "fp16" and board.arch == "x86_64" and "avx2" not in board.features:
         raise EdgekitError(f"--precision fp16 is not supported on {board.name}, which cannot convert it quickly")

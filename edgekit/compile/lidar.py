@@ -1,5 +1,6 @@
 """The frame lane of a pillar CenterPoint: which core functions and graphs run, over which buffers."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,13 @@ from edgekit_export.torch_export import export_onnx
 from edgekit_runtime import EdgekitError, load_sensor
 from edgekit_runtime.bundle import SELF_TEST
 from edgekit_runtime.stages import Window, pillars
-from edgekit_targets.operators import CoreCall, Out, Struct
+from edgekit_targets.operators import Out, Struct
 from edgekit_targets.tensor import Count, Tensor
 
 from ..config import PipelineConfig
 from ..models.centerpoint import CenterPoint
 from ..models.weights import load_weights
+from .core import call_core
 from .selftest import write_self_test
 
 ONNX_FILES = {"trunk": "trunk.onnx", "regression": "regression.onnx"}
@@ -43,7 +45,9 @@ def frame_lane(folder: Path, config: PipelineConfig, weights: Path | None) -> tu
         {
             "kind": "lidar",
             "onnx": ONNX_FILES,
-            "pipeline": config.model_dump(mode="json", exclude={"lidar": {"weights"}, "events": True}),
+            "pipeline": config.model_dump(
+                mode="json", exclude={"lidar": {"weights"}, "completion": True, "events": True}
+            ),
             "stages": {"window": window, "grid": detector.grid_settings(), "heads": detector.head_settings()},
         },
     )
@@ -86,9 +90,7 @@ def _export(folder: Path, config: PipelineConfig, model: CenterPoint) -> tuple[o
 
 def _graph(config: PipelineConfig, trunk: onnx.ModelProto, regression: onnx.ModelProto) -> Graph:
     detector, graph = config.detector, Graph()
-
-    def call(function: str, *arguments: Tensor | Count | Out | Struct | str) -> None:
-        graph.add(CoreCall(f"edgekit_{function}", list(arguments)), function)
+    call = functools.partial(call_core, graph)
 
     graph.begin_step("eventify")
     call("window_eventify", "c->window", "c->scan", "c->frame")

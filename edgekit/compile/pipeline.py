@@ -23,11 +23,25 @@ def write_pipeline_bundle(
         from .lidar import frame_lane
 
         graph, lane, fields = frame_lane(folder, config, weights.get("detector"))
+    if config.completion:
+        from . import completion
+
+        window = config.window_settings()
+        used = completion.add_completion(
+            folder, graph, config.completion, weights.get("completion"), config.window.max_scan_points
+        )
+        lane = dataclasses.replace(lane, window=window)
+        fields |= {
+            "kind": "lidar",
+            "onnx": fields["onnx"] | completion.ONNX_FILES,
+            "completion": used.model_dump(mode="json", exclude={"weights"}),
+            "stages": fields.get("stages", {}) | {"window": window, "completion": used.stage_settings()},
+        }
     if config.events:
         from .events import ONNX_FILES, event_lane
 
         descriptor, settings = event_lane(folder, config, board, weights.get("events"), precision)
-        lane = dataclasses.replace(lane, events=descriptor, classes=lane.classes or settings.classes)
+        lane = dataclasses.replace(lane, events=descriptor, classes=lane.classes if lane.window else settings.classes)
         fields |= {"onnx": fields["onnx"] | ONNX_FILES, "events": settings.model_dump(mode="json", exclude={"weights"})}
     fields |= {"self_test": True, **write_program(folder, graph, lane, board), "precision": precision}
     if config.events:

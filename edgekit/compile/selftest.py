@@ -7,7 +7,7 @@ import numpy as np
 
 from edgekit_export.reference import Array, relative_error
 from edgekit_runtime import EdgekitError, load
-from edgekit_runtime.bundle import EVENT_SELF_TEST, SELF_TEST
+from edgekit_runtime.bundle import COMPLETION_RAW, COMPLETION_SELF_TEST, EVENT_SELF_TEST, SELF_TEST
 
 TOLERANCES = {"fp32": 1e-3, "fp16": 3e-2}
 # Rounding can tip a comparison or an ArgMax, so a few elements may be far off.
@@ -30,14 +30,14 @@ def read_self_test(path: Path) -> tuple[dict[str, Array], dict[str, Array]]:
 
 
 def run_self_test(bundle: Path) -> None:
-    for path in (bundle / SELF_TEST, bundle / EVENT_SELF_TEST):
+    for path in (bundle / SELF_TEST, bundle / COMPLETION_SELF_TEST, bundle / EVENT_SELF_TEST):
         if path.exists():
             _replay(bundle, path)
 
 
 def _replay(bundle: Path, path: Path) -> None:
     inputs, expected = read_self_test(path)
-    of_events = path.name == EVENT_SELF_TEST
+    of_events, of_completion = path.name == EVENT_SELF_TEST, path.name == COMPLETION_SELF_TEST
     with load(bundle, event_size=inputs["size"].tolist() if of_events else None) as pipeline:
         if not expected:
             return
@@ -46,11 +46,16 @@ def _replay(bundle: Path, path: Path) -> None:
         elif pipeline.manifest["kind"] == "lidar":
             pipeline.push_scan(inputs["points"])
         actual = pipeline.run(inputs) if pipeline.manifest["kind"] == "onnx" else pipeline.outputs()
+    if of_completion and not len(actual[COMPLETION_RAW]):
+        raise EdgekitError(
+            "the detector's range_m is so far from completion's that they share no point of the self-test"
+        )
     for name, wanted in expected.items():
-        error = relative_error(actual[name], wanted)
+        error = relative_error(actual[name][inputs["rows"]] if of_completion else actual[name], wanted)
         if np.count_nonzero(error > TOLERANCES[pipeline.manifest["precision"]]) > MAX_SHARE_OFF * error.size:
+            reference = "PyTorch" if of_events or of_completion else "ONNX Runtime"
             raise EdgekitError(
-                f"the compiled '{name}' differs from {'PyTorch' if of_events else 'ONNX Runtime'}'s by "
+                f"the compiled '{name}' differs from {reference}'s by "
                 f"{error.max():.2g} of its scale, so no bundle was written; "
                 "the model uses an operator in a way that edgekit gets wrong"
             )

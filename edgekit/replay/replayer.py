@@ -20,7 +20,7 @@ from edgekit_runtime import EdgekitError, Frame, Sensor
 from edgekit_runtime.bundle import REBUILD, RUNNER, checked_file, checked_library, read_manifest
 from edgekit_runtime.errors import unknown_name
 from edgekit_runtime.native import constants, declarations, ffi, sensor_struct
-from edgekit_runtime.pipeline import port_array
+from edgekit_runtime.pipeline import point_rows, port_array
 
 PLACES = ("local",)
 # A longer pause between recorded scans is a hole in the recording, and is replayed as one period.
@@ -38,6 +38,7 @@ class Request:
     wants_outputs: bool = False
     arrival_ns: int = 0  # these two matter only to a paced replay
     next_arrival_ns: int = NEVER_NS
+    wants_cloud: bool = False  # as the frame's `completed`
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +54,7 @@ class Result:
     end_ns: int
     paused_ns: int  # so far
     peak_rss_bytes: int  # of the runner, so far
+    completed_points: int | None = None  # also if the cloud was not wanted; None without completion
 
     @property
     def scan(self) -> Scan:
@@ -65,7 +67,7 @@ class Result:
         return math.inf if self.frame.status == "dropped" else (self.end_ns - self.arrival_ns) / 1e6
 
 
-def scan_requests(recording: Recording, frames: int) -> Iterator[Request]:
+def scan_requests(recording: Recording, frames: int, wants_clouds: bool = False) -> Iterator[Request]:
     """Scans at their recorded intervals, starting again from the first as often as `frames` needs."""
     period_ns = round(1e9 / recording.sensor.rate_hz)
     gaps_ns = (1000 * gap_us for gap_us in np.diff(recording.timeline.times_us).tolist())
@@ -74,7 +76,9 @@ def scan_requests(recording: Recording, frames: int) -> Iterator[Request]:
     for count in range(frames):
         index = count % len(recording)
         next_ns = arrival_ns + intervals_ns[index] if count < frames - 1 else NEVER_NS
-        yield Request(recording[index], reset=index == 0, arrival_ns=arrival_ns, next_arrival_ns=next_ns)
+        yield Request(
+            recording[index], reset=index == 0, arrival_ns=arrival_ns, next_arrival_ns=next_ns, wants_cloud=wants_clouds
+        )
         arrival_ns = next_ns
 
 
@@ -88,6 +92,15 @@ class Replayer:
         self.manifest = read_manifest(bundle)
         self._library = checked_library(bundle, self.manifest)
         self._runner = checked_file(bundle, self.manifest, RUNNER)
+
+    @property
+    def detects(self) -> bool:
+        """Whether the bundle has a LiDAR detector."""
+        return "grid" in self.manifest.get("stages", {})
+
+    @property
+    def completes(self) -> bool:
+        return "completion" in self.manifest
 
     def replay(
         self, requests: Iterable[Request], sensor: Sensor | None = None, budget_ms: float | None = None
@@ -167,22 +180,24 @@ class Replayer:
 
     def _read_result(self, pipe: IO[bytes], request: Request) -> Result:
         reply = read_struct(pipe, "replay_reply")
-        frame = Frame.from_c(
-            reply.frame, read_bytes(pipe, reply.frame.box_count * ffi.sizeof("edgekit_box")), self.manifest
-        )
+        boxes = read_bytes(pipe, reply.frame.box_count * ffi.sizeof("edgekit_box"))
         outputs = {}
         for port in self.manifest["outputs"][: reply.outputs]:
             rows = int.from_bytes(read_bytes(pipe, 4), "little")
             row_bytes = math.prod(port["shape"][1:]) * np.dtype(port["dtype"]).itemsize
             outputs[port["name"]] = port_array(port, read_bytes(pipe, rows * row_bytes), rows)
         error = read_bytes(pipe, reply.error_bytes).decode() or None
+        completed_points = int.from_bytes(read_bytes(pipe, 4), "little") if self.completes else None
+        cloud = point_rows(read_bytes(pipe, 12 * (completed_points or 0) * request.wants_cloud))
+        frame = Frame.from_c(reply.frame, boxes, self.manifest, cloud)
         times_ns = reply.arrival_ns, reply.start_ns, reply.end_ns, reply.paused_ns
-        return Result(request, frame, error, outputs, *times_ns, reply.peak_rss_bytes)
+        return Result(request, frame, error, outputs, *times_ns, reply.peak_rss_bytes, completed_points)
 
 
 def _write_request(pipe: IO[bytes], request: Request) -> None:
     header = ffi.new("replay_request *", {"arrival_ns": request.arrival_ns, "next_arrival_ns": request.next_arrival_ns})
     header.flags = constants.REPLAY_RESET * request.reset | constants.REPLAY_WANTS_OUTPUTS * request.wants_outputs
+    header.flags |= constants.REPLAY_WANTS_CLOUD * request.wants_cloud
     if isinstance(scan := request.input, Scan):
         header.kind, header.t_us = constants.REPLAY_SCAN, scan.t_us
         header.points, header.floats_per_point = scan.points.shape

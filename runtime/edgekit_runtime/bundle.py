@@ -11,11 +11,14 @@ from typing import Any
 
 from .errors import EdgekitError
 
-FORMAT_VERSION = 2  # 1 has no event lane
+FORMAT_VERSION = 2  # 1 has no event lane and no completion
 MANIFEST = "manifest.json"
 RUNNER = "edgekit-run"
 SELF_TEST = "selftest.npz"
 EVENT_SELF_TEST = "selftest-events.npz"
+COMPLETION_SELF_TEST = "selftest-completion.npz"
+# Output tensors: the network's sampled inputs and its points, both in the model's frame, and the completed scene.
+COMPLETION_INPUTS, COMPLETION_RAW, COMPLETED = "completion_inputs", "completion_raw", "completed"
 REBUILD = "compile it again with: edgekit compile SOURCE --board host"
 
 

@@ -7,14 +7,14 @@ import itertools
 import os
 import threading
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .boxes import Box, EventBox
-from .bundle import read_manifest
+from .bundle import COMPLETED, read_manifest
 from .cameras import CameraSource, CameraView, load_camera
 from .errors import EdgekitError, unknown_name
 from .event_lane import EventLane, event_counters
@@ -56,9 +56,11 @@ class Frame:
     height_m: float  # of the scan's origin over the ground
     elapsed_us: float
     step_us: dict[str, float]
+    # The completed scene, (N, 3) in the scan's frame. Empty for a bundle without completion.
+    completed: NDArray[np.float32] = field(default_factory=lambda: point_rows(b""), compare=False, repr=False)
 
     @classmethod
-    def from_c(cls, frame: Any, box_bytes: Any, manifest: Mapping[str, Any]) -> Frame:
+    def from_c(cls, frame: Any, box_bytes: Any, manifest: Mapping[str, Any], completed: NDArray[np.float32]) -> Frame:
         return cls(
             read_boxes(box_bytes, manifest["classes"]),
             STATUSES[frame.status],
@@ -67,7 +69,12 @@ class Frame:
             frame.height_m,
             frame.elapsed_ns / 1000,
             {name: ns / 1000 for name, ns in zip(manifest["steps"], frame.step_ns)},
+            completed,
         )
+
+
+def point_rows(data: Any) -> NDArray[np.float32]:
+    return np.frombuffer(data, np.float32).reshape(-1, 3)
 
 
 def _destroy(library: Any, handle: Any, owner_pid: int, *_kept_alive: Any) -> None:
@@ -138,6 +145,8 @@ class Pipeline:
             [self._view(direction, index, port) for index, port in enumerate(self.manifest[ports])]
             for direction, ports in ((INPUT, "inputs"), (OUTPUT, "outputs"))
         ]
+        outputs = [port["name"] for port in self.manifest["outputs"]]
+        self._completed = outputs.index(COMPLETED) if "completion" in self.manifest else None
         self._counters = dict.fromkeys(["frames", *(f"frames_{status}" for status in STATUSES)], 0)
 
     def close(self) -> None:
@@ -151,7 +160,7 @@ class Pipeline:
         self.close()
 
     def push_scan(self, points: ArrayLike, pose: ArrayLike | None = None, t_us: int | None = None) -> Frame:
-        """Detects in a scan, (N, 3) or (N, 4 or more) with intensity. Without a pose, it stands alone."""
+        """Runs the chain on a scan, (N, 3) or (N, 4 or more) with intensity. Without a pose, it stands alone."""
         if self.manifest["kind"] == "events":
             raise EdgekitError(TAKES["events"])
         if pose is not None and t_us is None:
@@ -162,7 +171,8 @@ class Pipeline:
             if status != c.EDGEKIT_NOT_FINITE:  # that one is the frame's status, not the caller's fault
                 check(c, status)
             boxes = ffi.buffer(frame.boxes, frame.box_count * ffi.sizeof("edgekit_box"))
-            result = Frame.from_c(frame, boxes, self.manifest)
+            completed = point_rows(b"") if self._completed is None else self._output(self._completed)
+            result = Frame.from_c(frame, boxes, self.manifest, completed)
             self._counters["frames"] += 1
             self._counters[f"frames_{result.status}"] += 1
         return result

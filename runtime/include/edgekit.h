@@ -222,7 +222,7 @@ typedef struct {
     int32_t points_over_capacity; /* the scan's farthest and the window's oldest */
     int32_t points_events;        /* of the scan: kept by the eventifier */
     int32_t points_in_window;
-    int32_t points_in_range; /* of the window: seen by the detector */
+    int32_t points_in_range; /* seen by the detector; without one, by completion's sampler */
     int32_t sweeps;
     float height_m; /* of the scan's origin over the ground, as used */
     int64_t elapsed_ns;
@@ -231,6 +231,9 @@ typedef struct {
 
 /* Runs the chain. No pose, or a time that does not advance or leaves a gap, starts a new sweep window. */
 edgekit_status edgekit_push_scan(edgekit_pipeline *pipeline, const edgekit_scan *scan, edgekit_frame *frame);
+/* The last scan's completed scene: x, y and z of each point, in the frame of that scan. Owned by the pipeline, until
+ * its next push. The count is 0 after an empty input or an error. EDGEKIT_WRONG_BUNDLE without completion. */
+edgekit_status edgekit_get_completed(edgekit_pipeline *pipeline, const float **xyz, int32_t *count);
 /* Forgets earlier scans and events, but not the counters. No other call on the pipeline may be running. */
 edgekit_status edgekit_reset(edgekit_pipeline *pipeline);
 

@@ -53,7 +53,16 @@ static void transmit_reply(edgekit_pipeline *pipeline, const replay_reply *reply
         transmit(tensor.data, (size_t)tensor.rows * tensor.row_bytes);
     }
     transmit(error, (size_t)reply->error_bytes);
-    fflush(stdout);
+}
+
+/* A frame that was dropped must not get the cloud of the one before. */
+static void transmit_cloud(edgekit_pipeline *pipeline, bool complete, bool wanted) {
+    const float *xyz;
+    int32_t count;
+    if (edgekit_get_completed(pipeline, &xyz, &count) != EDGEKIT_OK) return;
+    if (!complete) count = 0;
+    transmit(&count, sizeof count);
+    if (wanted) transmit(xyz, (size_t)count * 3 * sizeof *xyz);
 }
 
 /* Runs the scan, or the input tensors if there is none. */
@@ -99,6 +108,8 @@ static void serve(runner *r, const replay_request *request) {
     const char *error = status == EDGEKIT_OK ? "" : edgekit_status_text(status);
     reply.error_bytes = (int32_t)strlen(error);
     transmit_reply(r->pipeline, &reply, error);
+    transmit_cloud(r->pipeline, complete, request->flags & REPLAY_WANTS_CLOUD);
+    fflush(stdout);
 }
 
 void serve_frames(const replay_setup *setup) {

@@ -29,7 +29,7 @@ typedef struct {
 } replay_setup;
 
 typedef enum { REPLAY_SCAN = 1, REPLAY_TENSORS = 2, REPLAY_CAMERA = 3, REPLAY_EVENTS = 4 } replay_kind;
-enum { REPLAY_RESET = 1, REPLAY_HAS_POSE = 2, REPLAY_WANTS_OUTPUTS = 4 };
+enum { REPLAY_RESET = 1, REPLAY_HAS_POSE = 2, REPLAY_WANTS_OUTPUTS = 4, REPLAY_WANTS_CLOUD = 8 };
 
 /* A scan's points follow, or each input tensor as an int32 count of rows and their bytes. */
 typedef struct {
@@ -40,7 +40,8 @@ typedef struct {
     double pose[16];
 } replay_request;
 
-/* The frame's boxes follow, then `outputs` tensors in the form of the inputs, then the text of its error. */
+/* The frame's boxes follow, then `outputs` tensors in the form of the inputs, then the text of its error. A bundle
+ * with completion ends with an int32 count of completed points and, if the cloud is wanted, the points. */
 typedef struct {
     int32_t outputs, error_bytes;
     int64_t arrival_ns, start_ns, end_ns;

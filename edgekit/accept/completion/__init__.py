@@ -1,0 +1,1 @@
+"""The part of an acceptance test that concerns scene completion."""
