@@ -161,10 +161,18 @@ class Deployed(nn.Module):
             self.stage_controls = nn.ModuleList(_Product(*_Reader.controls(config, stage)) for stage in stages)
             self.stage_readers = nn.ModuleList(_Reader(config, stage, network.value_projs[-1]) for stage in stages)
 
+    def encode(self, points: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """Each map straight after its grid, so that the temporaries of two levels are never held together."""
+        grids, maps = [self.extractor.occupancy(points)], []
+        for encoder, project in zip(self.extractor.voxel_encoder.encoders, self.extractor.bev_projections, strict=True):
+            grids.append(encoder(grids[-1]))
+            maps.append(project(grids[-1]))
+        return grids[1:], [*maps, self.extractor.bev_head(grids[-1])]
+
     def forward(self, points: Tensor, seeds: Tensor, noise: Tensor, references: Tensor | None = None) -> tuple[Tensor]:
         """`references` (N, 5) is for the published rule only: the queries round which each one looks."""
         config, extractor = self.config, self.extractor
-        grids, maps = extractor(points)
+        grids, maps = self.encode(points)
 
         def read_grids(places: Tensor) -> tuple[Tensor, list[Tensor]]:
             shares = extractor.shares(places)

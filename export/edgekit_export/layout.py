@@ -144,9 +144,9 @@ class _Layouts:
                 isinstance(reader, Conv | Stage) and not getattr(reader, "is_copy", False) for reader in readers
             )
             alike = tensor.dtype == op.output.dtype and tensor.extents == op.output.extents
-            if large and alone and alike and readers[-1] is op and tensor in self.owners:
-                if all(is_at(load, op.axes, op.ranges()) for load in loads_of(tensor, op.body)):
-                    return tensor
+            spent = large and alone and alike and readers[-1] is op and tensor in self.owners
+            if spent and all(is_at(load, op.axes, op.ranges()) for load in loads_of(tensor, op.body)):
+                return tensor
         return None
 
     def as_view(self, op: Stage) -> bool:

@@ -114,3 +114,17 @@ def test_group_norm_keeps_its_precision_on_a_large_grid(tmp_path):
     [actual] = edgekit.load(m.compile(tmp_path)).run(m.feeds).values()
     expected = (x - x.mean(dtype=float)) / np.sqrt(x.var(dtype=float) + 1e-5)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4)
+
+
+def test_a_large_tensor_is_overwritten_only_once_nothing_needs_it(tmp_path):
+    m = Model(opset=21)
+
+    def normalised(x):
+        return m.op("Relu", m.op("GroupNormalization", x, m.normal(32), m.normal(32), num_groups=8))
+
+    first = m.conv(m.input((1, 1, 150, 150)), 1, 32)
+    second = m.conv(normalised(first), 32, 32)
+    last = normalised(m.op("Add", normalised(second), first))
+    m.output(m.op("ReduceMax", last, [1]), m.op("Slice", first, [0], [2], [2]))
+    pipeline = m.compile_and_check(tmp_path, tolerance=1e-4)
+    assert pipeline.manifest["memory"]["buffer_bytes"] < 3.2 * 4 * 32 * 150 * 150
