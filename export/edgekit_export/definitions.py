@@ -11,7 +11,7 @@ from tvm import tirx
 
 from edgekit_runtime import EdgekitError
 from edgekit_targets.expr import Dim, Expr, Load, as_dim, cast, index, new_var, same
-from edgekit_targets.operators import Concat, CoreCall, Scatter, Stage
+from edgekit_targets.operators import Attention, Concat, CoreCall, Scatter, Stage
 from edgekit_targets.tensor import Tensor, ranges_of, tensor_of
 
 from .graph import Graph
@@ -174,6 +174,11 @@ def group_norm(graph: Graph, output: Tensor, attrs: Any, data: Tensor, gamma: Te
     return graph.compute(Stage.compute(output, lambda *i: (data[i] - mean[i[:2]]) * scale[i[:2]] + beta[i[1],]))
 
 
+def attention(graph: Graph, output: Tensor, attrs: Any, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    graph.add(Attention(output, queries, keys, values, float(attrs.scale)), "attention")
+    return output
+
+
 def arg_extreme(kind: str, graph: Graph, output: Tensor, attrs: Any, data: Tensor) -> Tensor:
     """The extreme, and then the first place that holds it: two reductions that vectorise."""
     axis = int(attrs.axis) % len(data.shape)
@@ -198,6 +203,7 @@ DEFINITIONS: dict[str, Callable[..., Any]] = {
     "concat": concat,
     "gather_elements": gather_elements,
     "gather_nd": gather_nd,
+    "nn.attention": attention,
     "nn.batch_norm": batch_norm,
     "nn.group_norm": group_norm,
     "reshape": reshape,

@@ -8,7 +8,7 @@ from edgekit_targets.board import Board
 from edgekit_targets.cpu.generic import main_load, stride_along
 from edgekit_targets.cpu.tiling import choose_tiling
 from edgekit_targets.expr import Expr, Load, rewrite
-from edgekit_targets.operators import Concat, Conv, CoreCall, Operator, Sample, Scatter, Stage, View
+from edgekit_targets.operators import Attention, Concat, Conv, CoreCall, Operator, Sample, Scatter, Stage, View
 from edgekit_targets.tensor import Layout, Tensor, dense_strides, loads_of, tensor_of
 
 from .fusion import channel_axis_in, is_at
@@ -38,6 +38,8 @@ class _Layouts:
         self.copies: dict[tuple[Tensor, tuple[int, ...]], Tensor] = {}
         self.channel_axes = {t: op.channel_axis for op in self.pending if isinstance(op, Conv) for t in op.sources}
         self.channel_axes |= {op.table: 1 for op in self.pending if isinstance(op, Sample)}
+        for attention in (op for op in self.pending if isinstance(op, Attention)):
+            self.channel_axes |= dict(zip(attention.reads, (3, 1, 3), strict=True))
         # Operands of products between two activations, which run fastest on row-major data.
         self.rereads = {t for op in self.pending if isinstance(op, Stage) for t in op.reads if op.rereads(t)}
 
@@ -53,6 +55,10 @@ class _Layouts:
                     self.conv(op)
                 case Sample():
                     self.sample(op)
+                case Attention():
+                    op.queries, op.keys, op.values = map(self.dense_innermost, op.reads, (3, 1, 3))
+                    op.output.allocate()
+                    self.emit(op)
                 case Concat():
                     self.concat(op)
                 case Scatter(base=base) if base:
@@ -102,6 +108,11 @@ class _Layouts:
             return tensor
         return self.copy(tensor, _innermost(axis, len(tensor.shape)), in_arena)
 
+    def dense_innermost(self, tensor: Tensor, axis: int) -> Tensor:
+        if tensor.layout.cells:
+            return self.copy(tensor, _innermost(axis, len(tensor.shape)), False)
+        return self.channels_innermost(tensor, axis)
+
     def conv(self, op: Conv) -> None:
         def operand(load: Expr) -> Expr:
             axis = channel_axis_in(load, op.axes[op.channel_axis])
@@ -116,8 +127,7 @@ class _Layouts:
         self.emit(op)
 
     def sample(self, op: Sample) -> None:
-        dense = self.copy(op.table, _innermost(1, len(op.table.shape)), False) if op.table.layout.cells else op.table
-        op.table = self.channels_innermost(dense, 1)
+        op.table = self.dense_innermost(op.table, 1)
         # A count's rows go outermost, so that a row's heads and channels can be viewed as one axis.
         order = _innermost(op.channel_axis, len(op.axes))
         op.output.allocate(sorted(order, key=lambda axis: isinstance(op.output.shape[axis], int)))

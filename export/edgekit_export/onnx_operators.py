@@ -7,9 +7,10 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from edgekit_targets.expr import as_dim, same
 from edgekit_targets.operators import COMBINERS
 from edgekit_targets.tensor import Array
+
+from . import onnx_patterns
 
 Attributes = Mapping[str, Any]
 
@@ -73,37 +74,6 @@ def _gather(inputs: Any, attrs: Attributes, _opset: int) -> Any:
     if of_shape or all(isinstance(value, tvm.ir.GenericConst) for value in inputs):
         return None
     return relax.op.take(inputs[0], inputs[1], attrs.get("axis", 0))
-
-
-def _reshaped_from(value: Any) -> Any:
-    """What a reshape has read, or None."""
-    is_reshape = isinstance(value, tvm.ir.Call) and str(value.op.name) == "relax.reshape"
-    return value.args[0] if is_reshape else None
-
-
-def _instance_norm(inputs: Any, attrs: Attributes, _opset: int) -> Any:
-    """Exporters write GroupNorm as this between two reshapes, which would tie it to one layout."""
-    data, scale, shift = inputs
-    source, (batch, groups, *_) = _reshaped_from(data), data.ty.shape.values
-    if _dtype(data) != "float32" or not all(isinstance(n, tvm.tirx.IntImm) for n in list(data.ty.shape.values)[1:]):
-        return None
-    shape = list(source.ty.shape.values) if source is not None and source.ty.shape is not None else []
-    static = len(shape) > 2 and all(isinstance(n, tvm.tirx.IntImm) for n in shape[1:])
-    if not static or not same(shape[0], batch) or int(shape[1]) % int(groups):
-        source, shape = data, list(data.ty.shape.values)
-    scale, shift = (relax.op.repeat(values, int(shape[1]) // int(groups)) for values in (scale, shift))
-    axes, epsilon = list(range(2, len(shape))), attrs.get("epsilon", 1e-5)
-    return relax.op.reshape(relax.op.nn.group_norm(source, scale, shift, int(groups), 1, axes, epsilon), data.ty.shape)
-
-
-def _reshape(inputs: Any, _attrs: Attributes, _opset: int) -> Any:
-    """Back to where an earlier reshape came from, it is nothing."""
-    source = _reshaped_from(inputs[0])
-    if source is None or source.ty.shape is None or not isinstance(inputs[1], tvm.ir.GenericConst | relax.ShapeExpr):
-        return None
-    wanted = inputs[1].values if isinstance(inputs[1], relax.ShapeExpr) else inputs[1].value.numpy().tolist()
-    before = list(source.ty.shape.values)
-    return source if len(wanted) == len(before) and all(map(same, map(as_dim, wanted), map(as_dim, before))) else None
 
 
 def _mod(inputs: Any, attrs: Attributes, _opset: int) -> None:
@@ -180,10 +150,11 @@ CONVERSIONS: dict[str, Callable[[Any, Attributes, int], Any]] = {
     "Gather": _gather,
     "GatherElements": lambda inputs, attrs, _: relax.op.gather_elements(*inputs, attrs.get("axis", 0)),
     "GatherND": lambda inputs, attrs, _: relax.op.gather_nd(*inputs, attrs.get("batch_dims", 0)),
-    "InstanceNormalization": _instance_norm,
+    "InstanceNormalization": onnx_patterns.instance_norm,
+    "MatMul": onnx_patterns.matmul,
     "Mod": _mod,
     "Pow": _pow,
-    "Reshape": _reshape,
+    "Reshape": onnx_patterns.reshape,
     "Resize": _resize,
     "ScatterND": _scatter_nd,
 }

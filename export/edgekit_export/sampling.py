@@ -3,13 +3,16 @@
 import math
 from typing import Any
 
+import tvm
 from tvm import tirx
 
-from edgekit_targets.expr import Expr, Load, Var, find, new_var, rewrite, substitute, used
-from edgekit_targets.operators import MAX_SUMMED_SAMPLES, Concat, Sample, Stage
+from edgekit_targets.expr import Expr, Load, Var, call_name, find, new_var, rewrite, substitute, used
+from edgekit_targets.operators import MAX_SUMMED_SAMPLES, Sample, Stage
 from edgekit_targets.tensor import Tensor, loads_of, ranges_of, tensor_of, tensors_in
 
 from .graph import Graph
+
+MAX_LOCATED_LOADS = 32  # each inlining can multiply the size of an expression
 
 
 def is_linear(call: Any) -> bool:
@@ -74,9 +77,12 @@ def _inline_operand(graph: Graph, op: Sample) -> bool:
     readers, writers = graph.readers(), graph.writers()
     ranges = ranges_of([*op.axes, *op.over], [*op.output.shape, *op.over.values()])
     for tensor in tensors_in(op.weight, *op.position):
-        writer = writers.get(tensor)
-        stage = writer.as_stage() if isinstance(writer, Concat) else writer
+        stage = writers.get(tensor)
         if not isinstance(stage, Stage) or stage.reduction or readers[tensor] != [op]:
+            continue
+        loads = sum(len(find(expr, Load)) for expr in (op.weight, *op.position))
+        chooses = any(call_name(call) == "if_then_else" for call in find(stage.body, tvm.ir.Call))  # not for vectors
+        if chooses or loads * len(find(stage.body, Load)) > MAX_LOCATED_LOADS:
             continue
         if tensor is op.table or tensor in tensors_in(op.epilogue):
             continue
@@ -91,6 +97,6 @@ def _inline_operand(graph: Graph, op: Sample) -> bool:
             rewrite(op.weight, Load, inlined),
             tuple(rewrite(x, Load, inlined) for x in op.position),
         )
-        graph.operators.remove(writers[tensor])
+        graph.operators.remove(stage)
         return True
     return False

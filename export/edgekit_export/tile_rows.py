@@ -28,10 +28,9 @@ def tile_rows(graph: Graph, board: Board) -> None:
     graph.operators = []
     for operators in steps:
         sizes: dict[Count, int] = {}
-        for op in operators:
-            for dim in op.output.shape if isinstance(op, RowOperator) else ():
-                if count := count_of(dim):
-                    sizes[count] = sizes.get(count, 0) + op.output.size
+        for output in (op.output for op in operators if isinstance(op, RowOperator)):
+            for count in filter(None, map(count_of, output.shape)):
+                sizes[count] = sizes.get(count, 0) + output.size
         tiled = _tiled(operators, max(sizes, key=sizes.__getitem__), readers, board) if sizes else None
         graph.operators += tiled or operators
 

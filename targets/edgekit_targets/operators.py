@@ -18,6 +18,7 @@ COMBINERS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "update": lambda _old, new: new,
 }
 MAX_SUMMED_SAMPLES = 64
+MIN_ATTENTION_SIDE = 16  # keys, and channels of the values: each must fill a vector
 
 
 @dataclass(eq=False, kw_only=True)
@@ -250,6 +251,21 @@ class Sample(Operator):
     def change_expressions(self, change: Callable[[Expr], Expr]) -> None:
         self.batch, self.weight, self.epilogue, *position = map(change, self.expressions)
         self.position = tuple(position)
+
+
+@dataclass(eq=False)
+class Attention(Operator):
+    """softmax(scale * queries . keys) @ values, for each head. All are (batch, position, head, channel)."""
+
+    output: Tensor
+    queries: Tensor
+    keys: Tensor
+    values: Tensor
+    scale: float
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return [self.queries, self.keys, self.values]
 
 
 @dataclass(eq=False)

@@ -1,4 +1,4 @@
-"""Grid sampling, deformable reads, GroupNorm as exporters write it, and loops over tiles of rows."""
+"""Grid sampling, deformable reads, attention and GroupNorm as exporters write them, and loops over tiles of rows."""
 
 import itertools
 
@@ -29,7 +29,10 @@ def test_grid_sample(tmp_path, board):
         m.output(m.op("GridSample", table, m.input(grid), padding_mode=padding, align_corners=corners))
     for options in ({"mode": "nearest"}, {"padding_mode": "reflection"}):
         m.output(m.op("GridSample", m.input((1, 4, 6, 7)), m.input((1, 3, 5, 2)), **options))
-    assert len(kernels(m.compile_and_check(tmp_path, board), "sample")) == 16
+    x, y = (m.op("Tanh", m.input((1, 4, 9, 1))) for _ in range(2))
+    for grid in (m.op("Concat", x, y, axis=3), m.op("Pad", m.input((1, 4, 9, 2)), [0, 1, 2, 0, 0, 0, 1, 0])):
+        m.output(m.op("GridSample", m.input((1, 4, 6, 7)), grid))
+    assert len(kernels(m.compile_and_check(tmp_path, board), "sample")) == 18
 
 
 def test_a_position_that_is_not_a_number_reads_nothing_outside(tmp_path):
@@ -128,3 +131,21 @@ def test_a_large_tensor_is_overwritten_only_once_nothing_needs_it(tmp_path):
     m.output(m.op("ReduceMax", last, [1]), m.op("Slice", first, [0], [2], [2]))
     pipeline = m.compile_and_check(tmp_path, tolerance=1e-4)
     assert pipeline.manifest["memory"]["buffer_bytes"] < 3.2 * 4 * 32 * 150 * 150
+
+
+@pytest.mark.parametrize("board", LOCAL_BOARDS)
+def test_attention(tmp_path, board):
+    m = Model()
+
+    def attend(batch, queries, keys, depth, width, scale=("Mul", 0.3), count=None, axis=-1):
+        shapes = (queries, depth), (keys, depth), (keys, width)
+        q, k, v = (m.input((*batch, *shape), count) for shape in shapes)
+        scores = m.op("MatMul", q, m.op("Transpose", k, perm=[*range(len(batch)), len(batch) + 1, len(batch)]))
+        m.output(m.op("MatMul", m.op("Softmax", m.op(scale[0], scores, scale[1]) if scale else scores, axis=axis), v))
+
+    attend((2, 3), 25, 131, 24, 70)
+    attend((1,), 1, 16, 1, 16, scale=None)
+    attend((5, 1), 49, 17, 7, 33, scale=("Div", 0.05), count="patches")
+    attend((1, 2), 20, 20, 16, 8)  # these two are not for the template
+    attend((1, 2), 20, 20, 16, 16, axis=2)
+    assert len(kernels(m.compile_and_check(tmp_path, board, ["capacity.patches=9"]), "attention")) == 3

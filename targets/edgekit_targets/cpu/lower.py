@@ -4,8 +4,9 @@ import dataclasses
 
 from ..board import Board
 from ..kernel import Argument, Call, Pointer
-from ..operators import Conv, CoreCall, Operator, Out, Sample, Scatter, Stage
+from ..operators import Attention, Conv, CoreCall, Operator, Out, Sample, Scatter, Stage
 from ..tensor import Count, Storage, Tensor
+from .attention import attention_kernel
 from .direct import direct_kernel
 from .generic import scatter_kernel, stage_kernel
 from .sample import sample_kernel
@@ -27,6 +28,8 @@ def lower(op: Operator, board: Board) -> list[Call]:
             return [*_background(op.writes[0], op.scatter.filled_rows if op.scatter else None), kernel(op, board)]
         case Sample():
             return [sample_kernel(op, board)] if op.output.size else []
+        case Attention():
+            return [attention_kernel(op, board)]
         case CoreCall():
             plain = (a.target if isinstance(a, Out) and isinstance(a.target, Tensor) else a for a in op.arguments)
             return [Call(op.name, op.function, [Pointer.to(a) if isinstance(a, Tensor) else a for a in plain])]

@@ -67,16 +67,18 @@ class RegisterTile:
         depth: int,
         ahead: Expr | None,
         share: float,
+        pitch: int = 0,
     ) -> None:
         """sums[row] += inputs[rows[row] + k] * weights[panel + k], for k up to `depth`.
 
-        For each k it prefetches `share` of the weights that come next, from `ahead` on.
+        For each k it prefetches `share` of the weights that come next, from `ahead` on. Weights that are not
+        packed have a `pitch`.
         """
         b, lanes = self.b, self.b.lanes
         line_size = CACHE_LINE_BYTES // np.dtype(str(weights.dtype)).itemsize
 
         def step(k: Expr, chain: int) -> None:
-            loads = (b.load(weights, panel + k * self.width + v * lanes, lanes) for v in range(self.vectors))
+            loads = (b.load(weights, panel + k * (pitch or self.width) + v * lanes, lanes) for v in range(self.vectors))
             panel_row = [b.let(load.astype(f"float32x{lanes}")) for load in loads]
             for row, start in enumerate(rows):
                 value = b.let(tirx.Broadcast(b.load(inputs, start + k), lanes))
