@@ -14,7 +14,7 @@ from edgekit.models.rapidlidar_weights import read_completion_weights, write_com
 from edgekit_export.torch_export import OPSET
 from edgekit_runtime.completion_stages import draw_queries, model_inputs
 from tests.benchmarks.peers import ENGINES, race
-from tests.rapidlidar_weights import PAPER, seeded_model
+from tests.rapidlidar_weights import PAPER, changed, seeded_model
 
 
 @pytest.fixture(scope="module")
@@ -48,8 +48,8 @@ def test_preset(benchmark, scan, board, threads, tmp_path):
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_published_size(benchmark, scan, board, threads, tmp_path):
-    """With seeded weights. It takes minutes."""
-    model, bundle = seeded_model(PAPER), tmp_path / "bundle"
+    """It takes minutes. With the full displacement, seeded weights would pin all queries to the box, and in cache."""
+    model, bundle = seeded_model(changed(PAPER, s_max_m=2)), tmp_path / "bundle"
     write_completion_weights(tmp_path / "seeded.safetensors", model)
     compile_bundle("completion", bundle, board, {"completion": tmp_path / "seeded.safetensors"})
     subprocess.run([sys.executable, "-m", "edgekit", "run", bundle, "--lidar", scan.path, "-o", tmp_path / "out"])
