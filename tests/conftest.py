@@ -35,6 +35,32 @@ def event_bundle(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def completion_bundle(tmp_path_factory):
+    """The shipped completion preset, compiled for this machine. Tests must not change it."""
+    from edgekit.compile import compile_bundle
+
+    folder = tmp_path_factory.mktemp("completion-preset") / "bundle"
+    compile_bundle("completion", folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def mixed_bundle(tmp_path_factory):
+    """The LiDAR preset, then a tiny untrained completion with the published rules. Its weights lie beside it."""
+    from edgekit.compile import compile_bundle
+    from edgekit.models.rapidlidar_weights import write_completion_weights
+    from tests.rapidlidar_weights import PAPER, changed, seeded_model
+
+    sizes = {"voxel_m": (4, 4, 0.75), "widths": (8, 16, 16, 16), "latent": 16, "heads": 2, "samples": 1, "rounds": 1}
+    sizes |= {"displacement_widths": (16, 16), "residual_widths": (16, 16), "input_points": 500, "queries": 5001}
+    folder = tmp_path_factory.mktemp("mixed")
+    write_completion_weights(folder / "completion.safetensors", seeded_model(changed(PAPER, s_max_m=2, **sizes)))
+    (folder / "mixed.toml").write_text('base = "lidar"\n[completion]\nweights = "completion.safetensors"\n')
+    compile_bundle(folder / "mixed.toml", folder / "bundle")
+    return folder / "bundle"
+
+
+@pytest.fixture(scope="session")
 def short_drive(tmp_path_factory):
     """Four simulated scans in scans/, with poses.txt and labels.jsonl. Tests must not change it."""
     from edgekit import load_sensor

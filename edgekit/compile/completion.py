@@ -7,10 +7,11 @@ import numpy as np
 import onnx
 import torch
 
+from edgekit_export.accurate_norms import with_accurate_norms
 from edgekit_export.graph import Graph
 from edgekit_export.onnx_import import add_onnx
-from edgekit_export.reference import Array, relative_error
-from edgekit_export.torch_export import TOLERANCE, export_onnx
+from edgekit_export.reference import Array
+from edgekit_export.torch_export import export_onnx
 from edgekit_runtime import EdgekitError
 from edgekit_runtime.bundle import COMPLETED, COMPLETION_INPUTS, COMPLETION_RAW, COMPLETION_SELF_TEST
 from edgekit_runtime.completion_stages import REFERENCE_LEVELS, model_inputs, sample_bytes, some_queries
@@ -65,11 +66,8 @@ def _export(folder: Path, model: RapidLiDAR, max_scan_points: int) -> onnx.Model
     if not np.isfinite(plain).all():
         raise EdgekitError("the completion weights give NaN or infinity")
     examples = [{"points": points} | queries for queries in (traced, checked)]
-    exported, (rewritten,) = export_onnx(deploy(model), examples, ["completed"], dict.fromkeys(checked, "queries"))
-    if not (error := relative_error(rewritten, plain).max()) <= TOLERANCE:
-        raise EdgekitError(f"the rewritten completion model differs from the plain one by {error:.2g} of its scale")
-
-    onnx.save(exported, folder / ONNX_FILES["completion"])
+    exported, _ = export_onnx(deploy(model), examples, ["completed"], dict.fromkeys(checked, "queries"), [plain])
+    onnx.save(with_accurate_norms(exported), folder / ONNX_FILES["completion"])
     expected = {COMPLETION_RAW: plain[: len(rows)]}
     write_self_test(folder / COMPLETION_SELF_TEST, {"points": scan, "rows": rows}, expected)
     return exported

@@ -107,14 +107,15 @@ def draw_queries(
 def some_queries(settings: Settings, most: int) -> tuple[dict[str, NDArray[Any]], NDArray[np.intp]]:
     """The network's inputs for at most `most` of a bundle's queries, which is a cheap check of a large model. The first
     rows of their result equal the bundle's rows that come second."""
-    seeds, noise, references = CompletionStages(settings).draw()
-    count = min(most, len(seeds))
+    total = settings["queries"]
+    count = min(most, total)
     if settings["own_references"]:
-        rows = np.linspace(0, len(seeds) - 1, count).round().astype(np.intp)
+        seeds, noise, _ = CompletionStages(settings).draw()
+        rows = np.linspace(0, total - 1, count).round().astype(np.intp)
         return {"seeds": seeds[rows], "noise": noise[rows]}, rows
     # Query n reads those from 5n, and with refinement what these have read, so only the first ones lack nothing.
-    rows = np.arange(count if count == len(seeds) else count // REFERENCE_LEVELS**2)
-    return {"seeds": seeds[:count], "noise": noise[:count], "references": references[:count] % count}, rows
+    rows = np.arange(count if count == total else count // REFERENCE_LEVELS**2)
+    return dict(zip(("seeds", "noise", "references"), CompletionStages({**settings, "queries": count}).draw())), rows
 
 
 def filter_points(completed: ArrayLike, inputs: Floats, library: Any = None) -> Floats:

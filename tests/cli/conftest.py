@@ -3,7 +3,9 @@ import shutil
 from xml.etree import ElementTree
 
 import numpy as np
+import onnx
 import pytest
+from onnx import numpy_helper
 
 from edgekit.cli import main
 from edgekit_runtime.bundle import sha256_of
@@ -44,6 +46,14 @@ def accept(command, tmp_path):
 
 def named(gates, verdict):
     return [name for name, gate in gates.items() if gate["verdict"] == verdict]
+
+
+def change_weights(path, change):
+    model = onnx.load(path)
+    for weight in model.graph.initializer:
+        if weight.data_type == onnx.TensorProto.FLOAT:
+            weight.CopyFrom(numpy_helper.from_array(change(numpy_helper.to_array(weight)), weight.name))
+    onnx.save(model, path)
 
 
 @pytest.fixture

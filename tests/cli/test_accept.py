@@ -3,11 +3,9 @@ import re
 import shutil
 
 import numpy as np
-import onnx
 import pytest
-from onnx import numpy_helper
 
-from tests.cli.conftest import named
+from tests.cli.conftest import change_weights, named
 
 AMPLE = "--frame-budget-ms", 1e6
 
@@ -15,14 +13,6 @@ AMPLE = "--frame-budget-ms", 1e6
 def one_frame(drive):
     """The last frame is never dropped, so no verdict depends on this machine's load."""
     return "--lidar", drive, "--poses", drive / "poses.txt", "--frames", 1
-
-
-def change_weights(path, change):
-    model = onnx.load(path)
-    for weight in model.graph.initializer:
-        if weight.data_type == onnx.TensorProto.FLOAT:
-            weight.CopyFrom(numpy_helper.from_array(change(numpy_helper.to_array(weight)), weight.name))
-    onnx.save(model, path)
 
 
 def test_too_few_frames_are_inconclusive_and_the_rest_passes(accept, lidar_bundle, short_drive, tmp_path):

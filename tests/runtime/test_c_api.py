@@ -29,6 +29,14 @@ def test_nothing_is_allocated_after_create(lidar_bundle, short_drive, tmp_path):
     call(link("allocations", lidar_bundle, tmp_path), short_drive / "scans" / "000000.bin")
 
 
+def test_c_gets_the_completed_scene_of_python_without_allocating(completion_bundle, short_drive, tmp_path):
+    scan = open_recording(short_drive)[0]
+    call(link("completed", completion_bundle, tmp_path), scan.path, tmp_path / "points")
+    with edgekit.load(completion_bundle) as pipeline:
+        expected = pipeline.push_scan(scan.points).completed
+    np.testing.assert_array_equal(np.fromfile(tmp_path / "points", np.float32).reshape(-1, 3), expected)
+
+
 def test_the_headers_are_clean_as_cpp(lidar_bundle, tmp_path):
     source = tmp_path / "main.cpp"
     source.write_text("#include <edgekit_sensors.h>\nint main() { return edgekit_reset(nullptr) == EDGEKIT_OK; }\n")

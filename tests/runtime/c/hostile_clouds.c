@@ -1,8 +1,8 @@
 /* Drives the core's stages with seeded hostile input. Each buffer is exactly as large as its contract says, so that
  * the address sanitiser sees any access past it. */
 #define _POSIX_C_SOURCE 200809L
+#include "completion_stages.h"
 #include "expect.h"
-#include "stages.h"
 
 #include <float.h>
 #include <math.h>
@@ -100,6 +100,41 @@ static int32_t check_head(const double *to_detector) {
     return box_count;
 }
 
+static void check_completion(const edgekit_screened *scan) {
+    const int32_t inputs = 2 + (int32_t)(next() % (next() % 2 ? 40 : 1500)), queries = 1 + (int32_t)(next() % 200);
+    const edgekit_completion settings = {{next() % 2 * 3.5f, next() % 2 ? 50 : 1000},
+                                         next() % 2,
+                                         inputs,
+                                         queries,
+                                         1 + next() % 3,
+                                         next() % 2,
+                                         next() % 2,
+                                         -1.7f,
+                                         next()};
+    void *scratch = exactly(edgekit_sample_bytes(settings.sampler, scan->count), 1);
+    float *sampled = exactly(3 * (size_t)inputs, sizeof(float));
+    edgekit_frame frame = {.struct_size = sizeof frame};
+    EXPECT(edgekit_sample_bytes(settings.sampler, scan->count) <=
+           edgekit_sample_bytes(settings.sampler, SCAN_CAPACITY));
+    EXPECT(edgekit_sample(&settings, scan, scratch, sampled, &frame) == EDGEKIT_OK);
+    EXPECT((frame.status == EDGEKIT_FRAME_EMPTY_INPUT) == !frame.points_in_range);
+    if (frame.points_in_range) {
+        const size_t rows = (size_t)queries + EDGEKIT_SLACK, total = (size_t)queries * settings.points_per_query;
+        int32_t *seeds = exactly(rows, 4), *references = exactly((size_t)queries * EDGEKIT_REFERENCE_LEVELS, 4), count;
+        float *noise = exactly(3 * rows, 4), *moved = exactly(3 * total, 4);
+        float *kept = exactly(3 * (total + EDGEKIT_SLACK), 4);
+        EXPECT(edgekit_draw_queries(&settings, seeds, noise, references, &count) == EDGEKIT_OK && count == queries);
+        for (size_t i = 0; i < 3 * total; i++)
+            moved[i] = sampled[3 * seeds[i / 3 % queries] + i % 3] + noise[i % queries];
+        const float odd = moved[next() % (3 * total)] = special();
+        const edgekit_status status = edgekit_keep_completed(&settings, scan, sampled, moved, queries, kept, &count);
+        EXPECT(status == (isfinite(odd) ? EDGEKIT_OK : EDGEKIT_NOT_FINITE) && (size_t)count <= total);
+        for (int32_t i = 0; i < 3 * count; i++) EXPECT(fabsf(kept[i]) < settings.range_m[1]);
+        free(seeds), free(references), free(noise), free(moved), free(kept);
+    }
+    free(scratch), free(sampled);
+}
+
 static int32_t drive(edgekit_surface_model model, edgekit_sweep_mode mode) {
     /* Without a measured height, points made on the range's edges stay there. */
     const edgekit_sensor sensor = {sizeof sensor, 1 + next() % 20, 2 + next() % 99, {-25, 15}, 1, next() % 2 ? NAN : 0};
@@ -135,6 +170,7 @@ static int32_t drive(edgekit_surface_model model, edgekit_sweep_mode mode) {
         grid.feature_count = 1 + next() % EDGEKIT_FEATURES;
         check_pillars(&grid, edgekit_window_cloud(window), &frame);
         boxes += check_head(edgekit_window_to_detector(window));
+        check_completion(edgekit_window_screened(window));
         free((void *)scan.xyz);
     }
     free(eventifier_arena), free(window_arena);

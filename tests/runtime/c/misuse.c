@@ -59,6 +59,7 @@ int main(void) {
     EXPECT(edgekit_get_tensor(pipeline, EDGEKIT_OUTPUT, -1, &tensor) == EDGEKIT_BAD_ARGUMENT);
     EXPECT(edgekit_set_rows(pipeline, 0, 1) == EDGEKIT_BAD_ARGUMENT);
     EXPECT(edgekit_run(pipeline) == EDGEKIT_WRONG_BUNDLE);
+    EXPECT(edgekit_get_completed(pipeline, &(const float *){0}, &(int32_t){0}) == EDGEKIT_WRONG_BUNDLE);
     EXPECT(edgekit_reset(NULL) == EDGEKIT_NULL_POINTER);
     EXPECT(edgekit_name(bundle, EDGEKIT_CLASS_NAMES, 1000) == NULL);
 
