@@ -24,10 +24,12 @@ _UNITS = {
 }
 _UNNAMED_ORDERS = ("txyp", "xytp", "xypt")
 _MAX_US = 2.0**62
-# Counts that only a finer unit reaches: 1e11 seconds and 1e17 microseconds are both 3,000 years.
-_MAX_SECONDS, _MAX_MICROSECONDS = 1e11, 1e17
+# Counts that only a finer unit reaches: each is 3,000 years.
+_MAX_SECONDS, _MAX_MILLISECONDS, _MAX_MICROSECONDS = 1e11, 1e14, 1e17
 # Even in the dark, a sensor's noise is faster than this.
 _MIN_RATE_HZ, _RATE_ROWS = 20, 1000
+# Seconds with three decimals repeat, as a camera sends many events a millisecond. Milliseconds with three do not.
+_MIN_RATE_OF_THOUSANDTHS_HZ = 1000
 
 
 def _words(name: str) -> str:
@@ -101,6 +103,9 @@ class Layout:
         for role, place in zip("txyp", places, strict=True):
             if probe[place].dtype.kind not in "fiub" or probe[place].ndim != 1:
                 raise ValueError(f"{role} must be one number an event, not {probe[place].dtype} {probe[place].shape}")
+        p = probe[places[3]]
+        if len(p) and 0 < p.min() < p.max():  # such as -1 in an unsigned column
+            raise ValueError(f"the polarities {p.min()} and {p.max()} would both be ON; store 0 and 1, or -1 and 1")
         return cls(places, stated_unit or _unit_of(probe[places[0]]), stated_unit, note)
 
     def events(self, columns: Sequence[np.ndarray]) -> np.ndarray:
@@ -123,15 +128,20 @@ def _unit_of(t: np.ndarray) -> str:
     largest = float(t.max()) if len(t) else 0.0
     if largest >= _MAX_MICROSECONDS:
         return "ns"
-    if is_whole(t) or largest >= _MAX_SECONDS:
+    if is_whole(t) or largest >= _MAX_MILLISECONDS:
         return "us"
-    head = t[:_RATE_ROWS]
-    if len(head) == _RATE_ROWS and np.ptp(head) > _RATE_ROWS / _MIN_RATE_HZ:
-        raise ValueError(
-            f"the unit of time is unclear: it has fractions, but as seconds the first {_RATE_ROWS:,} events would "
-            f"take {np.ptp(head):,.0f} s; name the column t_s, t_ms or t_us, or store whole microseconds"
-        )
-    return "s"
+    head = t[:_RATE_ROWS].astype(np.float64)
+    min_rate_hz = _MIN_RATE_OF_THOUSANDTHS_HZ if is_whole((head * 1000).round(2)) else _MIN_RATE_HZ
+    if largest >= _MAX_SECONDS:
+        doubt = "it would be thousands of years"
+    elif len(head) == _RATE_ROWS and np.ptp(head) > _RATE_ROWS / min_rate_hz:
+        doubt = f"the first {_RATE_ROWS:,} events would take {np.ptp(head):,.0f} s"
+    else:
+        return "s"
+    raise ValueError(
+        f"the unit of time is unclear: it has fractions, but as seconds {doubt}; name the column t_s, t_ms or t_us, "
+        f"or store whole microseconds"
+    )
 
 
 def _unnamed_order(probe: Sequence[np.ndarray]) -> str:

@@ -82,6 +82,7 @@ def _column_names(titles: list[str], width: int) -> list[str] | None:
 
 
 def _split_names(title: str) -> list[str]:
+    title = title.replace("\ufffds", "us")  # a micro sign that was not saved as UTF-8 must not leave "s"
     title = re.sub(r"^[#%/\s]*(?:[\w ]+:|.*\bformat is\b)?", "", title, flags=re.IGNORECASE)
     title = re.sub(r"\s*[(\[]([^()\[\]]*)[)\]]", lambda unit: "_" + re.sub(r"\W", "_", unit[1]), title)
     separator = next((mark for mark in ";,\t" if mark in title), None)

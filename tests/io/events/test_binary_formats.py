@@ -203,6 +203,12 @@ def test_epoch_times_are_exact(tmp_path):
     assert_reads(write_npy(tmp_path / "nanoseconds.npy", columns(events) * [1000, 1, 1, 1]), events)
 
 
+def test_seconds_may_have_three_decimals(tmp_path):
+    events = EVENTS.copy()
+    events["t"] = np.arange(len(events)) // 3 * 1000
+    assert_reads(write_npy(tmp_path / "a.npy", columns(events) / [1e6, 1, 1, 1]), events)
+
+
 def test_coordinates_never_wrap_into_the_sensor(tmp_path):
     path = write_npy(tmp_path / "a.npy", np.array([[1, -1, 5, 1], [2, 65_540, 5, 0], [3, 7, -65_530, 1]]))
     assert open_events(path).read().tolist() == [(1, 65535, 5, 1), (2, 65535, 5, 0), (3, 7, 65535, 1)]
@@ -216,6 +222,9 @@ def test_coordinates_never_wrap_into_the_sensor(tmp_path):
         (records("t,x,y,z", "i8,i4,i4,i4"), "need the columns t, x, y and p"),
         (np.array([[np.nan, 1, 1, 1]]), "not finite"),
         (columns(EVENTS) + np.array([0.5, 0, 0, 0]), "unit of time is unclear"),
+        (np.c_[np.arange(2000) * 7 / 1000, np.ones((2000, 3))], "unit of time is unclear"),  # milliseconds
+        (np.array([[1.7e12 + 0.5, 1, 1, 1]]), "unit of time is unclear"),
+        (np.rec.fromarrays(np.array([[5, 1, 1, 1], [6, 1, 1, -1]]).astype("u1").T, names="t,x,y,p"), "both be ON"),
     ],
 )
 def test_bad_arrays(tmp_path, array, message):

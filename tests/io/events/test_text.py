@@ -59,6 +59,12 @@ def test_a_size_above_the_rows(tmp_path, header):
     assert recording.read().tobytes() == EVENTS.tobytes() and recording.size == (304, 240)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "mac-roman"])
+def test_a_micro_sign_as_spreadsheets_save_it(tmp_path, encoding):
+    (tmp_path / "a.csv").write_text("time (\u00b5s) x y p\n" + PLAIN, encoding)
+    assert open_events(tmp_path / "a.csv").read().tobytes() == EVENTS.tobytes()
+
+
 def test_the_unit_holds_over_many_blocks(tmp_path):
     events = some_events(60_000)
     events["t"][:40_000] = 0
