@@ -13,6 +13,7 @@ from tests.event_files import write_dat, write_gen1_boxes
 
 AMPLE = "--event-budget-us", 1e9
 BRIEF = *AMPLE, "--frames", 5
+CAR = {"label": "car", "xywh": [5, 5, 50, 50]}
 
 
 def facts(folder):
@@ -78,10 +79,18 @@ def test_a_labelled_recording_is_scored_streaming(accept, event_bundle, clip, cl
     assert facts(tmp_path)["accuracy"]["scores"] == expected and gates["event_accuracy"]["verdict"] == "pass"
 
     (tmp_path / "labels.jsonl").write_text(
-        json.dumps({"t_us": 10**7, "boxes": [{"label": "car", "xywh": [5, 5, 50, 50]}]})
+        "".join(json.dumps({"t_us": t_us, "boxes": [CAR]}) + "\n" for t_us in (int(clip.events["t"][0]), 10**7))
     )
     code, gates = accept(event_bundle, "--events", clip_file, "--labels", file.name, "--min-map", 0.3, *BRIEF)
     assert (code, named(gates, "fail")) == (1, ["event_accuracy"])
+    assert "1 label times lie before or after its events" in " ".join(facts(tmp_path)["notes"])
+
+
+def test_labels_on_another_clock_are_refused(command, event_bundle, clip_file, tmp_path):
+    (tmp_path / "labels.jsonl").write_text(json.dumps({"t_us": 10**7, "boxes": [CAR]}))
+    inputs = "--events", clip_file, "--labels", tmp_path / "labels.jsonl"
+    code, _, error = command("accept", event_bundle, *inputs, *BRIEF, "-o", tmp_path / "report")
+    assert code == 2 and "sensor's microseconds" in error and not (tmp_path / "report").exists()
 
 
 def test_a_data_set_is_scored_sample_by_sample(accept, double_bundle, clip, tmp_path):

@@ -2,18 +2,19 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from edgekit.compile.selftest import read_self_test
 from edgekit.io import EventDataset, EventLabels, EventRecording
+from edgekit.io.event_datasets import WINDOW_US
 from edgekit.replay import Replayer
 from edgekit.replay.events import EventReplay, EventRequest, EventResult, Tick
-from edgekit.replay.schedule import first_ticks, periodic_requests, recorded_stretches, requests_at
+from edgekit.replay.schedule import NO_TIME, Stretch, first_ticks, periodic_requests, recorded_stretches, requests_at
 from edgekit_export.reference import relative_error
-from edgekit_runtime import Camera, EventBox
+from edgekit_runtime import Camera, EdgekitError, EventBox
 from edgekit_runtime.bundle import EVENT_SELF_TEST, checked_file
 from edgekit_runtime.events import Events
 
@@ -82,7 +83,8 @@ def check_stream(
     """One pass with the state carried on. Without labels, only the start, for the pictures."""
     stretches = recorded_stretches(recording, replay.camera.size)
     if labels:
-        passed = replay.results(requests_at(stretches, [moment.t_us for moment in labels]))
+        times_us = [moment.t_us for moment in labels]
+        passed = replay.results(requests_at(_meeting(stretches, times_us, recording), times_us))
         results = list({result.t_us: result for result in progress(passed, len(labels), "Scoring the stream")}.values())
         quality = EventQuality(_errors(results), _accuracy("streaming", results, labels, replay.classes))
     else:
@@ -94,6 +96,23 @@ def check_stream(
         for scene in quality.scenes:
             scene.add(chunk)
     return quality
+
+
+def _meeting(stretches: Iterable[Stretch], times_us: Sequence[int], recording: EventRecording) -> Iterator[Stretch]:
+    """Passes the stretches on, and checks that the labels are on the recording's clock."""
+    first_us, last_us = math.inf, -math.inf
+    for stretch in stretches:
+        if stretch.end_us != NO_TIME:
+            first_us, last_us = min(first_us, stretch.start_us), max(last_us, stretch.end_us)
+        yield stretch
+    outside = sum(not first_us <= t_us <= last_us + WINDOW_US for t_us in times_us)
+    if first_us <= last_us and outside == len(times_us):
+        raise EdgekitError(
+            f"{recording.path}: its events are from {first_us:,} to {last_us:,} us, but the labels from "
+            f"{times_us[0]:,} to {times_us[-1]:,}; label times must be in the sensor's microseconds"
+        )
+    if outside:
+        recording.note(f"{outside:,} label times lie before or after its events, and their boxes count as missed")
 
 
 def _errors(results: Sequence[EventResult]) -> Counter[str]:
