@@ -53,7 +53,7 @@ class CompletionConfig(Table):
     weights: Path | None = None
     min_m: tuple[Place, Place, Place] = (-50.0, -50.0, -3.5)
     max_m: tuple[Place, Place, Place] = (50.0, 50.0, 2.5)
-    voxel_m: tuple[Length, Length, Length] = (1.042, 1.042, 0.75)  # or one number for all three
+    voxel_m: tuple[Length, Length, Length] = (1.042, 1.042, 0.5)  # or one number for all three
     widths: tuple[NormedWidth, NormedWidth, NormedWidth, NormedWidth] = (16, 32, 64, 64)
     latent: NormedWidth = 64
     displacement_widths: tuple[Width, Width] = (64, 64)
@@ -69,8 +69,8 @@ class CompletionConfig(Table):
     references: Literal["published", "own"] = "own"
     range_m: tuple[Annotated[Place, Field(ge=0)], Place] = RANGE_M  # of the points that are sampled
     sampler: Literal["farthest", "voxel"] = "voxel"
-    input_points: int = Field(18_000, ge=2, le=2**20)
-    queries: int = Field(20_000, ge=1, le=2**21)
+    input_points: int = Field(36_000, ge=2, le=2**20)
+    queries: int = Field(36_000, ge=1, le=2**21)
     level: bool = True  # the scan is turned by the sensor's mounting, and shifted to put the ground at ground_z_m
     ground_z_m: Place = -1.73
     seed: int = Field(0, ge=0, lt=2**32)

@@ -33,8 +33,11 @@ def train_completion(
     torch.manual_seed(seed)
     start = read_completion_weights(init, config)[0] if init else untrained(RapidLiDAR(config))
     config, device = start.config, best_device()
+    if recording is not None:
+        report(f"Building the map of {len(recording):,} scans")
     with tempfile.TemporaryDirectory(prefix="edgekit-map-") as folder:
         source = Simulation(config) if recording is None else PosedScans(config, recording, Path(folder))
+        source.scene(seed, 0)  # refuses unusable data before there is a checkpoint of it
         learner = Learner(start, source, steps, seed, FINE_TUNING_RATE if init else RATE, device)
         recipe = f"{config.model_dump_json(exclude={'weights'})} {source.identity} {steps} {seed}"
         with Run(output, recipe, init, report) as run:

@@ -20,7 +20,7 @@ class Distortion:
     def __init__(self, rng: np.random.Generator) -> None:
         yaw = rng.uniform(-math.pi, math.pi) if rng.random() < 0.1 else rng.normal(0, 0.1)
         self._linear = np.eye(4)
-        self._linear[:3, :3] = rotation(*rng.normal(0, 0.006, 2), yaw)
+        self._linear[:3, :3] = rotation(rng.normal(0, 0.006), rng.normal(0, 0.006), yaw)
         self._linear[:, :2] *= rng.choice((-1, 1), 2) * rng.uniform(0.92, 1.1)
         self._bend_per_m = rng.normal(0, 0.006) * (rng.random() < 0.5)
         self._sag_per_m = rng.normal(0, 2e-4, 2).astype(np.float32)

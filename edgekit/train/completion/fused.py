@@ -30,7 +30,7 @@ def fused_model(config: CompletionConfig) -> RapidLiDAR:
         if isinstance(layer, nn.GroupNorm):  # PyTorch's channels-last form is ten times slower on narrow grids
             layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
         elif isinstance(layer, nn.Conv3d):
-            layer.padding = (0, *map(int, layer.padding[1:]))  # type: ignore[assignment]
+            layer.padding = (0, *map(int, layer.padding[1:]))
             layer.register_forward_pre_hook(_pad_along_z)
     return model
 

@@ -17,9 +17,11 @@ from .fused import fused_model
 from .loss import completion_loss
 from .scenes import Source
 
-RATE = 4e-3
+RATE = 3e-3
 FINE_TUNING_RATE = 1e-3
-QUERIES = 5000
+# Few queries make a step cheap, but teach the points to spread too far. So their number grows as the run ends.
+FEW_QUERIES, MOST_QUERIES = 6000, 40_000
+GROWING_SHARE = 0.3  # of the run
 USUAL_PLACE_M = (20.0, 20.0, 1.0)
 USUAL_MOVE_M = (2.0, 2.0, 0.3)
 USUAL_OFFSET_M = (0.7, 0.7, 0.2)
@@ -47,7 +49,8 @@ class Learner:
         """Returns the loss before the step."""
         config, rng = self._config, np.random.default_rng((self._seed, step))
         example = self._examples.at(step, rng)
-        count = min(QUERIES, config.queries)
+        growth = max(1 - (1 - step / self._steps) / GROWING_SHARE, 0)
+        count = min(round(FEW_QUERIES * (MOST_QUERIES / FEW_QUERIES) ** growth), config.queries)
         seeds = ((np.arange(count) + rng.random(count)) * config.input_points / count).astype(np.int64)
         if config.references == "published":  # a query looks round others, which must be anywhere
             rng.shuffle(seeds)

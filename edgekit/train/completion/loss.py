@@ -9,14 +9,14 @@ from edgekit.completion_config import CompletionConfig
 from .examples import Example
 from .nearest import Columns
 
-DRAWN_POINTS = 12_000
-DRAWN_TARGETS = 16_000
+DRAWN_POINTS = 16_000
+DRAWN_TARGETS = 24_000
 USUAL_GAP_M = 0.5  # from a map to its scan
 OUTSIDE_WEIGHT = 0.5
 
 
 def completion_loss(completed: Tensor, example: Example, config: CompletionConfig, rng: np.random.Generator) -> Tensor:
-    """`completed` is (N, 3). Each scene counts in proportion to how much better it is than its own scan."""
+    """`completed` is (N, 3). A scene that its scan nearly covers weighs more, so long drives do not dominate."""
     inputs, reach_m = example.inputs, config.range_m[1]
     targets = example.targets(rng, DRAWN_TARGETS)
     in_box = ((targets > config.min_m) & (targets < config.max_m)).all(axis=1)

@@ -1,6 +1,6 @@
 """Exact nearest neighbours in a street scene, from points sorted into upright columns.
 
-Each step of training indexes a new cloud, and building a k-d tree would take longer than the rest of the step.
+Each step of training indexes a new cloud, and building a k-d tree for it would be too slow.
 """
 
 import numpy as np
@@ -61,7 +61,7 @@ def _search(
         x, y, z = queries[query, 0], queries[query, 1], queries[query, 2]
         u, v = x - corner_m[0], y - corner_m[1]
         i, j = _cell(u, side_m, shape[0]), _cell(v, side_m, shape[1])
-        best, place = np.float32(np.inf), 0
+        best, place = np.float32(np.inf), np.int64(0)
         for ring in range(max(shape[0], shape[1])):
             if ring and ((ring - 1) * side_m) ** 2 >= best:
                 break

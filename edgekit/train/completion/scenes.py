@@ -73,7 +73,10 @@ class Simulation:
             scan = drive.scan(frame)
             scans.append((scan.points, scan.pose @ drift))
         points = thin(np.concatenate([moved(*scan) for scan in scans]))
-        return Scene(Columns(points), _views(self._config, scanner.sensor, dice.sample(scans, VIEWS)))
+        views = _views(self._config, scanner.sensor, dice.sample(scans, VIEWS))
+        if not views:
+            raise EdgekitError("a simulated street has no points within completion.range_m; widen it")
+        return Scene(Columns(points), views)
 
 
 class PosedScans:
