@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from .settings import Setting
 from .shapes import Figure
 from .textures import log_uniform
 
@@ -35,13 +36,15 @@ class Wobble:
 class View:
     """A camera that stands still, or is carried or driven."""
 
-    def __init__(self, rng: np.random.Generator, size: tuple[int, int]) -> None:
+    def __init__(self, rng: np.random.Generator, size: tuple[int, int], setting: Setting) -> None:
         self.size, self.zoom = size, size[1] / ROWS
         moving = float(rng.random() < 0.88)
-        shake = moving * self.zoom * log_uniform(rng, 18, 95)
-        self._pan = shake * rng.normal(0, 0.8)
+        shake = moving * self.zoom * log_uniform(rng, *setting.shake_px_s)
+        sideways = shake * setting.sideways_shake
+        self.followed_chance = setting.followed_chance
+        self._pan = sideways * rng.normal(0, 0.8)
         self._x, self._y = (
-            Wobble(rng, shake * rng.uniform(0.3, 1), 0.4, 4),
+            Wobble(rng, sideways * rng.uniform(0.3, 1), 0.4, 4),
             Wobble(rng, shake * rng.uniform(0.2, 1), 0.7, 5),
         )
         self._roll = Wobble(rng, shake / self.zoom * rng.uniform(0, 0.003), 0.5, 3)
@@ -92,7 +95,7 @@ class Actor:
             height + height_px * rng.uniform(0, 0.5),
         )
         self._start = complex(x, foot_y) - view.shift(np.array([birth_s]))[0]
-        followed = rng.uniform(0, 0.3) if rng.random() < 0.25 else 1.0
+        followed = rng.uniform(0, 0.3) if rng.random() < view.followed_chance else 1.0
         self._speed = followed * (body.speed * math.cos(body.heading) * height_px + view.sideways_m_s * self.nearness)
         self._growth = -followed * body.speed * math.sin(body.heading) * height_px / height * 0.6
         self._bounce = Wobble(rng, height_px * rng.uniform(0.02, 0.08) * (body.speed > 0), 0.8, 3)

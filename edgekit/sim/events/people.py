@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .settings import Setting
 from .shapes import Figure, Sketch, Surface, random_surface
 
 THIGH, SHIN, TRUNK, UPPER_ARM, FOREARM = 0.245, 0.245, 0.27, 0.17, 0.16
@@ -21,11 +22,13 @@ class Arm(NamedTuple):
 class Person:
     width = 0.4
 
-    def __init__(self, rng: np.random.Generator, contrast: float) -> None:
+    def __init__(self, rng: np.random.Generator, contrast: float, setting: Setting) -> None:
+        contrast *= setting.person_contrast
         walking, running = rng.random() < 0.82, rng.random() < 0.1
-        # Walking away from the camera or towards it is as common as crossing.
         self.heading = (
-            rng.uniform(0, math.tau) if rng.random() < 0.6 else rng.choice((-1.57, 1.57)) + rng.normal(0, 0.2)
+            rng.uniform(0, math.tau)
+            if rng.random() < setting.any_heading_chance
+            else rng.choice((-1.57, 1.57)) + rng.normal(0, 0.2)
         )
         self._stride = (
             (rng.uniform(0.5, 0.7) if running else rng.uniform(0.2, 0.48)) if walking else 0.04 * rng.random()
@@ -40,7 +43,7 @@ class Person:
         self._stance = rng.uniform(-0.04, 0.1 if walking else 0.18)
         self._arm_swing = self._stride * rng.uniform(0.2, 1.3) + (0.0 if walking else 0.25 * rng.random())
         self._arms = [_random_arm(rng) for _ in range(2)]
-        self._girth = rng.uniform(0.85, 1.5)
+        self._girth = rng.uniform(*setting.girth)
         self._shoulders = rng.uniform(0.065, 0.085) + 0.025 * self._girth
         self._head = rng.uniform(0.048, 0.068)
         self._coat = rng.uniform(0.05, 0.3) if rng.random() < 0.3 else 0.0

@@ -12,6 +12,7 @@ from .labels import RECENT_STEPS, count_events, count_pixels, label
 from .motion import ENTRY_S, Actor, Body, View, Wobble
 from .people import Person
 from .sensor import Sensor
+from .settings import STREET, Setting
 from .shapes import NOBODY
 from .textures import log_uniform
 
@@ -27,13 +28,14 @@ def simulate_clip(
     size: tuple[int, int] = DEFAULT_SIZE,
     heights_px: tuple[float, float] | None = None,
     clutter: float | None = None,
+    setting: Setting = STREET,
 ) -> EventClip:
     """Films a random scene from time 0, for a duration that is rounded up to whole steps.
 
     `heights_px` bounds the heights at which people and cars appear; by default they reach from a ninth of the image
     to more than all of it. `clutter` is from 0, a bare scene, to 1, and random by default.
     """
-    return join_clips(list(simulate_pieces(seed, duration_us, size, heights_px, clutter)))
+    return join_clips(list(simulate_pieces(seed, duration_us, size, heights_px, clutter, setting)))
 
 
 def simulate_pieces(
@@ -42,9 +44,10 @@ def simulate_pieces(
     size: tuple[int, int] = DEFAULT_SIZE,
     heights_px: tuple[float, float] | None = None,
     clutter: float | None = None,
+    setting: Setting = STREET,
 ) -> Iterator[EventClip]:
     """The same as `simulate_clip`, a second at a time."""
-    scene = _Scene(np.random.default_rng(seed), size, heights_px, clutter)
+    scene = _Scene(np.random.default_rng(seed), size, heights_px, clutter, setting)
     for start_us in range(0, duration_us, PIECE_US):
         yield scene.film(start_us, -(-min(duration_us - start_us, PIECE_US) // STEP_US))
 
@@ -56,15 +59,20 @@ class _Scene:
         size: tuple[int, int],
         heights_px: tuple[float, float] | None,
         clutter: float | None,
+        setting: Setting,
     ) -> None:
-        self._rng, self._size, self._heights_px = rng, size, heights_px
+        self._rng, self._size, self._heights_px, self._setting = rng, size, heights_px, setting
         clutter = rng.random() if clutter is None else clutter
-        self._view = View(rng, size)
+        self._view = View(rng, size, setting)
         self._sensor = Sensor(rng.spawn(1)[0], size)
         self._contrast = log_uniform(rng, 0.75, 1.4)
-        self._painting = paint_backdrop(rng, self._contrast * rng.uniform(0.3, 0.55 + 0.5 * clutter), 40 * clutter)
-        self._light = Wobble(rng, log_uniform(rng, 0.15, 1.2) * (rng.random() < 0.2), 0.3, 3)
-        cars, people = rng.choice(4, p=(0.42, 0.42, 0.14, 0.02)), rng.choice(6, p=(0.12, 0.33, 0.3, 0.16, 0.07, 0.02))
+        backdrop_contrast = self._contrast * setting.backdrop_contrast * rng.uniform(0.3, 0.55 + 0.5 * clutter)
+        self._painting = paint_backdrop(rng, backdrop_contrast, 40 * clutter)
+        self._light = Wobble(rng, log_uniform(rng, 0.15, 1.2) * (rng.random() < setting.light_chance), 0.3, 3)
+        cars, people = (
+            rng.choice(len(setting.car_chances), p=setting.car_chances),
+            rng.choice(6, p=(0.12, 0.33, 0.3, 0.16, 0.07, 0.02)),
+        )
         self._classes = np.repeat([CAR, PEDESTRIAN], [cars, people])
         self._kinds = [*self._classes, *[PROP] * rng.poisson(1.5 * clutter)]
         self._actors: list[Actor] = []
@@ -122,9 +130,9 @@ class _Scene:
         if kind == CAR:
             body, height_px, height_m = Car(rng, self._contrast), low * (high / low) ** rng.beta(1.2, 2.2), 1.5
         elif kind == PEDESTRIAN:
-            close = self._heights_px is None and rng.random() < 0.2
+            close = self._heights_px is None and rng.random() < self._setting.close_chance
             height_px = log_uniform(rng, 0.7 * rows, 1.4 * rows) if close else rng.uniform(low, high)
-            body, height_m = Person(rng, self._contrast), 1.7
+            body, height_m = Person(rng, self._contrast, self._setting), 1.7
         else:
             body, height_px = Prop(rng, 0.7 * self._contrast), rows * rng.uniform(0.15, 0.7)
             height_m = log_uniform(rng, 2.5, 25)

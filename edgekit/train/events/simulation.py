@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgekit.event_config import EventsConfig
-from edgekit.sim.events import CLASSES, simulate_clip
+from edgekit.sim.events import CLASSES, ON_FOOT, STREET, simulate_clip
 from edgekit.sim.events.clip import STEP_US
 from edgekit_runtime import EdgekitError
 from edgekit_runtime.cameras import Camera
@@ -18,7 +18,8 @@ CAMERA = Camera(346, 260)
 # a scene costs more than learning from it, each is used several times.
 SHORT_POOL, LONG_POOL = (150_000, 1.0, 500), (600_000, 0.12, 80)
 FIRST_SCENES = 4
-EASY_STEPS = 1500  # over which clutter is brought in
+# Scenes get harder: first clutter is brought in, and late in a long run the faint people of ON_FOOT.
+CLUTTER_STEPS, ON_FOOT_STEP, ON_FOOT_CHANCE = 1500, 17_000, 0.5
 REVERSED_CHANCE = 0.3
 
 
@@ -40,8 +41,10 @@ class _Pool:
         return self._scenes[index]
 
     def _simulate(self, index: int) -> Clip:
-        clutter = np.random.default_rng(index).random() * min(0.3 + index / self._per_step / EASY_STEPS, 1)
-        scene = simulate_clip(self._first_seed + index, self.duration_us, self._camera.size, clutter=clutter)
+        rng, step = np.random.default_rng(index), index / self._per_step
+        clutter = rng.random() * min(0.3 + step / CLUTTER_STEPS, 1)
+        setting = ON_FOOT if step >= ON_FOOT_STEP and rng.random() < ON_FOOT_CHANCE else STREET
+        scene = simulate_clip(self._first_seed + index, self.duration_us, self._camera.size, None, clutter, setting)
         classes = np.broadcast_to(self._classes[scene.classes], scene.ignored.shape)
         classes = np.where(scene.ignored & (classes != ABSENT), IGNORED, classes)
         classes = np.where(np.isnan(scene.boxes[..., 0]), ABSENT, classes).astype(np.int16)
