@@ -22,6 +22,8 @@ FINE_TUNING_RATE = 1e-3
 # Few queries make a step cheap, but teach the points to spread too far. So their number grows as the run ends.
 FEW_QUERIES, MOST_QUERIES = 6000, 40_000
 GROWING_SHARE = 0.3  # of the run
+# A real street bears out fewer guesses than a simulated one, so the run ends with stray points costing more.
+CAUTION, CAUTIOUS_SHARE = 1.35, 0.25
 USUAL_PLACE_M = (20.0, 20.0, 1.0)
 USUAL_MOVE_M = (2.0, 2.0, 0.3)
 USUAL_OFFSET_M = (0.7, 0.7, 0.2)
@@ -60,7 +62,8 @@ class Learner:
             completed = torch.func.functional_call(self._model, self._in_metres(), inputs, tie_weights=False)
         if not completed.sum().isfinite():
             raise EdgekitError(f"training diverged at step {step}; try another --seed")
-        loss = completion_loss(completed.flatten(0, 1), example, config, rng)
+        caution = CAUTION if step >= (1 - CAUTIOUS_SHARE) * self._steps else 1.0
+        loss = completion_loss(completed.flatten(0, 1), example, config, rng, caution)
         loss.backward()
         self._optimizer.step(self._rate * rate_share(step, self._steps))
         return loss.item()

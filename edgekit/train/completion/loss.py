@@ -15,8 +15,13 @@ USUAL_GAP_M = 0.5  # from a map to its scan
 OUTSIDE_WEIGHT = 0.5
 
 
-def completion_loss(completed: Tensor, example: Example, config: CompletionConfig, rng: np.random.Generator) -> Tensor:
-    """`completed` is (N, 3). A scene that its scan nearly covers weighs more, so long drives do not dominate."""
+def completion_loss(
+    completed: Tensor, example: Example, config: CompletionConfig, rng: np.random.Generator, caution: float = 1.0
+) -> Tensor:
+    """`completed` is (N, 3), and `caution` weighs its distance to the map against the map's distance to it.
+
+    A scene that its scan nearly covers weighs more, so that long drives do not dominate.
+    """
     inputs, reach_m = example.inputs, config.range_m[1]
     targets = example.targets(rng, DRAWN_TARGETS)
     in_box = ((targets > config.min_m) & (targets < config.max_m)).all(axis=1)
@@ -30,7 +35,8 @@ def completion_loss(completed: Tensor, example: Example, config: CompletionConfi
         return (points.norm(dim=1) - reach_m).relu() + (points[:, 2] - points[:, 2].clamp(low_m, high_m)).abs()
 
     drawn = completed[_like(completed, np.sort(rng.integers(len(completed), size=DRAWN_POINTS)))]
-    loss = _mean_gap_m(drawn, example.nearest_targets(_array(drawn))) + OUTSIDE_WEIGHT * excess_m(drawn).mean()
+    loss = caution * _mean_gap_m(drawn, example.nearest_targets(_array(drawn)))
+    loss = loss + OUTSIDE_WEIGHT * excess_m(drawn).mean()
     kept = np.flatnonzero(_array(excess_m(completed.detach())) == 0)
     if not (len(kept) and len(targets)):
         return loss
