@@ -152,6 +152,8 @@ def _run_scans(
         boxes += len(result.frame.boxes)
         if result.frame.status != "dropped":
             latencies_ms.append(result.latency_ms)
+        peak_rss_bytes = result.peak_rss_bytes
+        del result  # or its scan and cloud would stay while the next are read
     found = [f"{boxes:,} boxes"] if replayer.detects else []
     if replayer.completes:
         found.append(f"{points['completed'] // len(latencies_ms):,} completed points a frame")
@@ -160,7 +162,7 @@ def _run_scans(
         f"statuses: {list_counts(statuses)}",
         f"points: {points['invalid']:,} invalid, {points['over_capacity']:,} dropped for lack of capacity",
         f"median: {sorted(latencies_ms)[len(latencies_ms) // 2]:.1f} ms a frame; "
-        f"peak memory of the runner: {result.peak_rss_bytes / 1e6:.0f} MB",
+        f"peak memory of the runner: {peak_rss_bytes / 1e6:.0f} MB",
     ]
     if recording.poses is None and replayer.detects:
         lines.append(NO_POSES)

@@ -105,7 +105,8 @@ def read_scan(path: Path) -> np.ndarray:
     array = _format_of(path).read(path)
     with blame(path), np.errstate(over="ignore"):
         if not array.dtype.names:
-            return np.array(array[:, :4], np.float32, order="C")
+            convert = np.array if isinstance(array, np.memmap) else np.asarray  # a mapped file must be let go
+            return convert(array[:, :4], np.float32, order="C")
         fields = {name.lower(): name for name in array.dtype.names}
         wanted = ["x", "y", "z", *[name for name in _INTENSITY_FIELDS if name in fields][:1]]
         return np.stack([np.asarray(array[fields[name]], np.float32) for name in wanted], axis=1)

@@ -158,7 +158,8 @@ class Replayer:
             process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=complaints)
             assert process.stdin and process.stdout
             with contextlib.suppress(PermissionError):  # a user's pipes have a quota
-                fcntl.fcntl(process.stdin, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+                for pipe in (process.stdin, process.stdout):
+                    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
             try:
                 yield process.stdin, process.stdout
             except BrokenPipeError:

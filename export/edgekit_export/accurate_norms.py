@@ -18,7 +18,7 @@ def with_accurate_norms(model: onnx.ModelProto) -> onnx.ModelProto:
     copy.CopyFrom(model)
     del copy.graph.node[:]
     for node in model.graph.node:
-        shape = shapes.get(node.input[0], ()) if node.op_type == "InstanceNormalization" else ()
+        shape = shapes.get(node.input[0], []) if node.op_type == "InstanceNormalization" else []
         size = shape[2].dim_value if len(shape) == 3 else 0
         copy.graph.node.extend(_in_two_rounds(node, size) if size else [node])
     return copy
