@@ -82,7 +82,9 @@ def _destroy(library: Any, handle: Any, owner_pid: int, *_kept_alive: Any) -> No
         library.edgekit_destroy(handle)
 
 
-def _open_handle(finalizer: Any, handle: Any) -> Any:
+def _open_handle(finalizer: Any, handle: Any, lane_pid: int | None) -> Any:
+    if lane_pid not in (None, os.getpid()):
+        raise EdgekitError("the thread that serves events does not survive a fork: load the bundle in the child")
     if not finalizer.alive:
         raise EdgekitError("the pipeline is closed")
     return handle
@@ -139,7 +141,8 @@ class Pipeline:
         self._handle = handle[0]
         self._finalizer = weakref.finalize(self, _destroy, c, handle[0], os.getpid(), arena, callbacks)
         self._lock = threading.RLock()
-        self._open_handle = functools.partial(_open_handle, self._finalizer, handle[0])
+        lane_pid = os.getpid() if self.camera and realtime and threads > 1 else None
+        self._open_handle = functools.partial(_open_handle, self._finalizer, handle[0], lane_pid)
         self._events = EventLane(c, self._open_handle, self.manifest.get("events", {}).get("classes", ()))
         self._views = [
             [self._view(direction, index, port) for index, port in enumerate(self.manifest[ports])]

@@ -149,7 +149,8 @@ static int32_t serve_in_time(event_lane *lane, uint64_t head, int32_t backlog) {
     const int64_t *arrivals_ns = lane->arrivals_ns + head % QUEUE_EVENTS;
     int64_t start_ns = now_ns(lane);
     if (lane->threaded) edgekit_shedder_idled(&lane->shedder, start_ns - lane->idle_since_ns);
-    const int32_t allowance = edgekit_shedder_allowance(&lane->shedder, backlog, start_ns - arrivals_ns[0]);
+    const uint64_t span_us = elapsed_us(events[0].t_us, lane->queue[(head + backlog - 1) % QUEUE_EVENTS].t_us);
+    const int32_t allowance = edgekit_shedder_allowance(&lane->shedder, backlog, start_ns - arrivals_ns[0], span_us);
     int32_t count = in_a_row(head, MIN(backlog, REALTIME_BATCH)), taken = count;
     if (allowance < backlog) {
         count = choose(lane, head, taken = backlog, allowance);

@@ -47,9 +47,10 @@ void edgekit_shedder_served(shedder *s, int32_t offered, int32_t processed, int6
 
 void edgekit_shedder_idled(shedder *s, int64_t idle_ns) { s->debt_ns = MAX(s->debt_ns - (double)MAX(idle_ns, 0), 0); }
 
-int32_t edgekit_shedder_allowance(shedder *s, int32_t queued, int64_t waited_ns) {
+int32_t edgekit_shedder_allowance(shedder *s, int32_t queued, int64_t waited_ns, uint64_t span_us) {
     const double grace_ns = GRACE_BUDGETS * s->budget_ns;
-    if (queued * backlog_cost_ns(s) > grace_ns) s->debt_ns = grace_ns;
+    /* A packet that takes less time than it covers is large, but no overload. */
+    if (queued * backlog_cost_ns(s) > MAX(grace_ns, 1000 * (double)span_us)) s->debt_ns = grace_ns;
     /* What arrives during this round waits for it and for the next, so two rounds and their spread share a budget. */
     const double allowed_ns = s->budget_ns / 3, event_ns = cost_ns(&s->recent);
     const bool fits = queued * event_ns <= MAX(allowed_ns, 0.75 * s->budget_ns - (double)waited_ns);

@@ -25,7 +25,7 @@ void edgekit_shedder_start(shedder *s, const edgekit_view *view, int64_t budget_
 void edgekit_shedder_served(shedder *s, int32_t offered, int32_t processed, int64_t elapsed_ns);
 void edgekit_shedder_idled(shedder *s, int64_t idle_ns);
 /* How many of the queued events to keep: all of them, unless the lane is overloaded. */
-int32_t edgekit_shedder_allowance(shedder *s, int32_t queued, int64_t waited_ns);
+int32_t edgekit_shedder_allowance(shedder *s, int32_t queued, int64_t waited_ns, uint64_t span_us);
 /* Shares out an allowance among the events that have been counted. Up to SHED_REGIONS more may then be kept. */
 void edgekit_shedder_share(shedder *s, int32_t allowance);
 

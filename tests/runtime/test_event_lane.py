@@ -162,6 +162,12 @@ def test_it_recovers_at_a_rate_that_only_batches_can_keep(bundle):
     assert rig.replay(at_rate(20, 0.6, 10_000))["shed"] == 0
 
 
+def test_a_long_packet_at_a_rate_that_it_can_keep_is_not_shed(bundle):
+    pipeline = Rig(bundle).pipeline
+    pipeline.push_events(at_rate(21, 0.3, 100_000))
+    assert pipeline.counters()["events_processed"] == 30_000
+
+
 def test_a_flood_in_one_corner_leaves_the_rest_of_the_image_whole(bundle):
     quiet, flood = at_rate(14, 0.3, 10_000), at_rate(15, 20, 10_000)
     quiet["x"] = 32 + quiet["x"] // 2
