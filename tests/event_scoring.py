@@ -8,10 +8,10 @@ from faster_coco_eval import mask
 import edgekit
 from edgekit.accept.coco import coco_scores
 from edgekit.io import open_event_dataset
-from edgekit.sim.events import CLASSES, simulate_pieces
+from edgekit.sim.events import CLASSES, simulate_clip, simulate_pieces
 
 PEDRO_SIZE = (346, 260)
-CLUTTER = 0.6
+HEIGHTS_PX, CLUTTER = (30, 200), 0.6
 
 
 class Moment(NamedTuple):
@@ -22,7 +22,7 @@ class Moment(NamedTuple):
 
 def simulated_moments(bundle, seeds, times_us, size=PEDRO_SIZE):
     """Streams each scene from a cold start. Objects appear 30 to 200 px tall, in an image of 260 rows."""
-    heights_px, moments = (30 * size[1] / 260, 200 * size[1] / 260), []
+    heights_px, moments = tuple(height * size[1] / 260 for height in HEIGHTS_PX), []
     with edgekit.load(bundle, event_size=size, threads=1) as pipeline:
         for seed in seeds:
             pipeline.reset()
@@ -33,6 +33,21 @@ def simulated_moments(bundle, seeds, times_us, size=PEDRO_SIZE):
                     pipeline.push_events(part)
                     moments.append(Moment(pipeline.event_boxes(int(piece.label_times_us[index])), *piece.labels(index)))
                 pipeline.push_events(rest)
+    return moments
+
+
+def spliced_moments(bundle, seeds, duration_us, past_us):
+    """Scores the end of each scene, all played in one stream after a long scene, without a reset."""
+    moments, start_us = [], past_us
+    with edgekit.load(bundle, event_size=PEDRO_SIZE, threads=1) as pipeline:
+        for piece in simulate_pieces(max(seeds) + 1, past_us, PEDRO_SIZE, HEIGHTS_PX, CLUTTER):
+            pipeline.push_events(piece.events)
+        for seed in seeds:
+            clip = simulate_clip(seed, duration_us, PEDRO_SIZE, HEIGHTS_PX, CLUTTER)
+            clip.events["t"] += start_us
+            start_us += duration_us
+            pipeline.push_events(clip.events)
+            moments.append(Moment(pipeline.event_boxes(start_us), *clip.labels(-1)))
     return moments
 
 
