@@ -7,9 +7,10 @@ import pytest
 
 import edgekit
 from edgekit.accept.coco import coco_scores
-from edgekit.io import event_box_to_dict, open_event_dataset
+from edgekit.io import event_box_to_dict, open_event_dataset, write_events
 from tests.cli.conftest import named
 from tests.event_files import write_dat, write_gen1_boxes
+from tests.ssla_weights import random_events
 
 AMPLE = "--event-budget-us", 1e9
 BRIEF = *AMPLE, "--frames", 5
@@ -37,10 +38,13 @@ def test_an_ample_budget_passes_on_a_looped_recording(accept, event_bundle, clip
     )
 
 
-def test_budgets_that_cannot_be_met_fail(accept, event_bundle, clip_file):
-    code, gates = accept(
-        event_bundle, "--events", clip_file, "--event-budget-us", 0.001, "--box-budget-ms", 1e-6, "--frames", 10
-    )
+def test_budgets_that_cannot_be_met_fail(accept, event_bundle, tmp_path):
+    # Only a backlog that takes longer than it covers is shed, and a burst covers no time on any machine.
+    bursts = random_events(0, 400_000, (346, 260), 200_000)
+    bursts["t"], bursts["p"] = bursts["t"] // 1000 * 1000, 1
+    write_events(tmp_path / "bursts.dat", bursts, (346, 260))
+    budgets = "--event-budget-us", 0.001, "--box-budget-ms", 1e-6
+    code, gates = accept(event_bundle, "--events", tmp_path / "bursts.dat", *budgets, "--frames", 10)
     assert (code, named(gates, "fail")) == (1, ["event_latency", "events_shed", "box_latency"])
     assert "p99 is a shed event" in gates["event_latency"]["message"]
 

@@ -22,8 +22,8 @@ static uint64_t below(uint64_t end) {
     return seed % end;
 }
 
-/* Slow enough to overload the lane. */
-static int64_t clock_ns(void *user) { return ticks_ns += 300000; }
+/* Slow enough to overload the lane: a full round takes longer than the time that its events cover. */
+static int64_t clock_ns(void *user) { return ticks_ns += 3000000; }
 
 static void expect_misuse(void) {
     const edgekit_bundle *bundle = edgekit_get_bundle();
