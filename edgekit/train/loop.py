@@ -52,7 +52,9 @@ def train_detector(
     """Writes the weights to `output` at the end. Until then a checkpoint beside it lets the same call resume."""
     device = best_device()
     learner, batches = Learner(config.detector, device, seed, init), Batches(source, config.detector, seed)
-    settings = config.model_dump_json(exclude={"budget": True, "events": True, "lidar": {"weights"}}, by_alias=True)
+    settings = config.model_dump_json(
+        exclude={"budget": True, "completion": True, "events": True, "lidar": {"weights"}}, by_alias=True
+    )
     recipe = f"{settings} {source.identity} {steps} {seed}"
 
     def learn(step: int) -> float:
