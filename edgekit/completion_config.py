@@ -1,17 +1,13 @@
 """The [completion] table of a pipeline file. The defaults are those that the `completion` preset was trained with."""
 
 import math
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from edgekit_runtime import EdgekitError
 from edgekit_runtime.completion_stages import RANGE_M, SAMPLERS
-from edgekit_targets.board import describe
 
-from .table import Table, merged
+from .table import TrainedTable
 
 LEVELS = 5  # the maps that a query reads: one for each of the encoder's four grids, and the head's
 NORM_GROUPS = 8
@@ -49,8 +45,9 @@ Width = Annotated[int, Field(ge=1, le=2048)]
 NormedWidth = Annotated[int, Field(ge=NORM_GROUPS, le=1024, multiple_of=NORM_GROUPS)]
 
 
-class CompletionConfig(Table):
-    weights: Path | None = None
+class CompletionConfig(TrainedTable):
+    noun = "completion"
+
     min_m: tuple[Place, Place, Place] = (-50.0, -50.0, -3.5)
     max_m: tuple[Place, Place, Place] = (50.0, 50.0, 2.5)
     voxel_m: tuple[Length, Length, Length] = (1.042, 1.042, 0.5)  # or one number for all three
@@ -112,10 +109,3 @@ class CompletionConfig(Table):
         names = "range_m", "input_points", "queries", "points_per_query", "level", "ground_z_m", "seed"
         chosen = {"sampler": SAMPLERS.index(self.sampler), "own_references": self.references == "own"}
         return chosen | {name: getattr(self, name) for name in names}
-
-    def over(self, stored: Mapping[str, Any]) -> "CompletionConfig":
-        """The settings that a weight file holds, but for those that the user has set."""
-        try:
-            return CompletionConfig.model_validate(merged(stored, self.model_dump(exclude_unset=True)))
-        except ValidationError as error:
-            raise EdgekitError(f"the settings in the completion weights: {describe(error)}") from None

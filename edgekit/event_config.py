@@ -1,15 +1,10 @@
 """The [events] table of a pipeline file. The defaults are those that the `events` preset was trained with."""
 
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
-from edgekit_runtime import EdgekitError
-from edgekit_targets.board import describe
-
-from .table import Table, merged
+from .table import Table, TrainedTable
 
 # The published evaluation, which a checkpoint from elsewhere needs to keep its score.
 IMPORTED: dict[str, Any] = {
@@ -36,8 +31,9 @@ class FrontEndConfig(Table):
         return self.model_dump(exclude={"leak_ms"}) | {"leak_us": self.leak_ms * 1000}
 
 
-class EventsConfig(Table):
-    weights: Path | None = None
+class EventsConfig(TrainedTable):
+    noun = "event"
+
     size: Literal["S", "B", "M", "L"] = "S"
     classes: list[Annotated[str, Field(min_length=1)]] = Field(["car", "pedestrian"], min_length=1, max_length=1024)
     mode: Literal["stream", "window"] = "stream"
@@ -56,13 +52,6 @@ class EventsConfig(Table):
         if len(set(self.classes)) < len(self.classes):
             raise ValueError("a class is listed twice")
         return self
-
-    def over(self, stored: Mapping[str, Any]) -> "EventsConfig":
-        """The settings that a weight file holds, but for those that the user has set."""
-        try:
-            return EventsConfig.model_validate(merged(stored, self.model_dump(exclude_unset=True)))
-        except ValidationError as error:
-            raise EdgekitError(f"the settings in the event weights: {describe(error)}") from None
 
     def decoder_settings(self) -> dict[str, Any]:
         """The fields of an edgekit_event_head."""

@@ -14,34 +14,30 @@ def shared():
     return Path(folder)
 
 
+def compiled_preset(tmp_path_factory, name):
+    from edgekit.compile import compile_bundle
+
+    folder = tmp_path_factory.mktemp(f"{name}-preset") / "bundle"
+    compile_bundle(name, folder)
+    return folder
+
+
 @pytest.fixture(scope="session")
 def lidar_bundle(tmp_path_factory):
     """The shipped preset, compiled for this machine. Tests must not change it."""
-    from edgekit.compile import compile_bundle
-
-    folder = tmp_path_factory.mktemp("preset") / "bundle"
-    compile_bundle("lidar", folder)
-    return folder
+    return compiled_preset(tmp_path_factory, "lidar")
 
 
 @pytest.fixture(scope="session")
 def event_bundle(tmp_path_factory):
     """The shipped event preset, compiled for this machine. Tests must not change it."""
-    from edgekit.compile import compile_bundle
-
-    folder = tmp_path_factory.mktemp("event-preset") / "bundle"
-    compile_bundle("events", folder)
-    return folder
+    return compiled_preset(tmp_path_factory, "events")
 
 
 @pytest.fixture(scope="session")
 def completion_bundle(tmp_path_factory):
     """The shipped completion preset, compiled for this machine. Tests must not change it."""
-    from edgekit.compile import compile_bundle
-
-    folder = tmp_path_factory.mktemp("completion-preset") / "bundle"
-    compile_bundle("completion", folder)
-    return folder
+    return compiled_preset(tmp_path_factory, "completion")
 
 
 @pytest.fixture(scope="session")

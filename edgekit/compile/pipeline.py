@@ -34,7 +34,7 @@ def write_pipeline_bundle(
         fields |= {
             "kind": "lidar",
             "onnx": fields["onnx"] | completion.ONNX_FILES,
-            "completion": used.model_dump(mode="json", exclude={"weights"}),
+            "completion": used.stored(),
             "stages": fields.get("stages", {}) | {"window": window, "completion": used.stage_settings()},
         }
     if config.events:
@@ -42,7 +42,7 @@ def write_pipeline_bundle(
 
         descriptor, settings = event_lane(folder, config, board, weights.get("events"), precision)
         lane = dataclasses.replace(lane, events=descriptor, classes=lane.classes if lane.window else settings.classes)
-        fields |= {"onnx": fields["onnx"] | ONNX_FILES, "events": settings.model_dump(mode="json", exclude={"weights"})}
+        fields |= {"onnx": fields["onnx"] | ONNX_FILES, "events": settings.stored()}
     fields |= {"self_test": True, **write_program(folder, graph, lane, board), "precision": precision}
     if config.events:
         fields["budget"]["event_us"] = config.budget.event_us

@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from edgekit_runtime.native import constants
+
 from .event_datasets import open_event_splits
 from .events import EventRecording, open_events
 
 _MAX_NOTES = 20
-_RESTART_US = 10_000  # a longer step back is a new start of the clock, which does not shorten the recording
+# A longer step back is a new start of the clock, which does not shorten the recording.
+_RESTART_US = constants.EDGEKIT_MAX_REORDER_US
 
 
 def describe_events(recording: EventRecording) -> dict[str, Any]:

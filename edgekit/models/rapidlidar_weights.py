@@ -31,7 +31,7 @@ _RENAMED = {
 
 
 def write_completion_weights(path: Path, model: RapidLiDAR) -> None:
-    settings = model.config.model_dump(mode="json", exclude={"weights"})
+    settings = model.config.stored()
     write_tensors(path, _as_stored(model).state_dict(), {SETTINGS_NOTE: json.dumps(settings)})
 
 
@@ -39,7 +39,7 @@ def read_completion_weights(path: Path, config: CompletionConfig | None = None) 
     """The model, in evaluation mode, and the file's settings. What is set in `config` overrides them in the model."""
     check_file(path, MAX_FILE_BYTES)
     tensors, stored = _read(path)
-    settings = stored.model_dump(mode="json", exclude={"weights"})
+    settings = stored.stored()
     with torch.random.fork_rng(devices=[]):  # reading a file must not change what a seeded caller draws next
         model = RapidLiDAR(config.over(settings) if config else stored)
     fill_model(_as_stored(model), tensors, path)

@@ -22,7 +22,7 @@ _KEY = re.compile(r"(?P<prefix>.*\.|)(?:(?:backbone|layers)(?P<layer>\.\d+\..+)|
 
 
 def write_event_weights(path: Path, model: SSLADet, config: EventsConfig) -> None:
-    settings = config.model_dump(mode="json", exclude={"weights"}) | {"size": model.size}
+    settings = config.stored() | {"size": model.size}
     if len(config.classes) != model.class_count:
         raise ValueError(f"{len(config.classes)} class names for a model of {model.class_count}")
     write_tensors(path, model.state_dict(), {SETTINGS_NOTE: json.dumps(settings)})
@@ -90,4 +90,4 @@ def _stored_settings(note: str, model: SSLADet, path: Path) -> dict[str, Any]:
         raise EdgekitError(f"{path}: its settings are damaged, or come from a later version of edgekit") from None
     if (config.size, len(config.classes)) != (model.size, model.class_count):
         raise EdgekitError(f"{path}: its settings name another size or other classes than its tensors have")
-    return config.model_dump(mode="json", exclude={"weights"})
+    return config.stored()

@@ -1,6 +1,7 @@
 """Replays events through a bundle's edgekit-run."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any, NamedTuple
@@ -136,6 +137,10 @@ class EventReplay:
         status = "error" if error else "dropped" if reply.dropped else period_status(counts)
         times_ns = reply.slowest_ns, reply.due_ns, reply.start_ns, reply.end_ns
         return EventResult(tick.t_us, status, boxes, error, head, counts, *times_ns)
+
+
+def count_errors(results: Iterable[EventResult]) -> Counter[str]:
+    return Counter(result.error for result in results if result.error)
 
 
 def period_status(counts: dict[str, int]) -> str:

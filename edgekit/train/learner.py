@@ -14,7 +14,7 @@ from .batches import Batch
 from .device import has_bf16
 from .encoder import pillar_image
 from .loss import box_loss, heat_loss
-from .optimizer import Optimizer
+from .optimizer import Optimizer, restore_learning
 from .samples import CLASS
 
 PRIOR_LOGIT = -4.0
@@ -62,8 +62,7 @@ class Learner:
         return self.model.state_dict() | self._optimizer.state()
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        self.model.load_state_dict({name: value for name, value in state.items() if "/" not in name})
-        self._optimizer.restore({name: value for name, value in state.items() if "/" in name})
+        restore_learning(self.model, self._optimizer, state)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float32 if array.dtype.kind == "f" else None, device=self._device)

@@ -64,3 +64,9 @@ class Optimizer:
                     tensor = tensors[name]
                     like = torch.empty_like(tensor) if value.ndim else torch.empty((), device=tensor.device)
                     optimizer.state[tensor][key] = like.copy_(value)
+
+
+def restore_learning(model: nn.Module, optimizer: Optimizer, state: dict[str, Tensor]) -> None:
+    """From the model's state and the optimiser's in one dictionary. Only the optimiser's names hold a slash."""
+    model.load_state_dict({name: value for name, value in state.items() if "/" not in name})
+    optimizer.restore({name: value for name, value in state.items() if "/" in name})

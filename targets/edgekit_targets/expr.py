@@ -20,6 +20,10 @@ def index(value: Dim) -> Expr:
     return tirx.IntImm("int64", value) if isinstance(value, int) else cast("int64", value)
 
 
+def float32(value: float) -> Expr:
+    return tirx.const(value, "float32")
+
+
 def new_var(name: str = "i") -> Var:
     return tirx.Var(name, "int64")
 

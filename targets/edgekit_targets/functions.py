@@ -6,16 +6,12 @@ from collections.abc import Callable, Sequence
 import tvm
 from tvm import tirx
 
-from .expr import Expr, call_name, dtype_of, rewrite
+from .expr import Expr, call_name, dtype_of, float32, rewrite
 
 LN2_HIGH = 0.693359375  # few bits, so that its multiples are exact
 ROUNDING_SHIFT = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 # Abramowitz and Stegun 7.1.26, within 1.5e-7.
 ERF_SCALE, ERF_TERMS = 0.3275911, (0.0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
-
-
-def _float(value: float) -> Expr:
-    return tirx.const(value, "float32")
 
 
 def _let(value: Expr, body: Callable[[Expr], Expr]) -> Expr:
@@ -24,23 +20,23 @@ def _let(value: Expr, body: Callable[[Expr], Expr]) -> Expr:
 
 
 def _polynomial(x: Expr, terms: Sequence[float]) -> Expr:
-    total = _float(terms[-1])
+    total = float32(terms[-1])
     for term in reversed(terms[:-1]):
-        total = total * x + _float(term)
+        total = total * x + float32(term)
     return total
 
 
 def _exp(x: Expr) -> Expr:
     def from_shifted(x: Expr, shifted: Expr) -> Expr:
-        n = shifted - _float(ROUNDING_SHIFT)
-        rest = n * _float(LN2_HIGH - math.log(2)) + (n * _float(-LN2_HIGH) + x)
+        n = shifted - float32(ROUNDING_SHIFT)
+        rest = n * float32(LN2_HIGH - math.log(2)) + (n * float32(-LN2_HIGH) + x)
         # Half the power and twice the series, so that results just under the largest float stay finite. The lower
         # clamp makes the power's exponent bits zero, and the result with them.
         half_power = tirx.reinterpret("float32", (tirx.reinterpret("uint32", shifted) + 126) << 23)
         return _let(rest, lambda r: _polynomial(r, [2 / math.factorial(k) for k in range(7)])) * half_power
 
-    clamped = tirx.Max(_float(-87.3), tirx.Min(_float(88.9), x))
-    return _let(clamped, lambda x: _let(x * _float(1 / math.log(2)) + ROUNDING_SHIFT, lambda s: from_shifted(x, s)))
+    clamped = tirx.Max(float32(-87.3), tirx.Min(float32(88.9), x))
+    return _let(clamped, lambda x: _let(x * float32(1 / math.log(2)) + ROUNDING_SHIFT, lambda s: from_shifted(x, s)))
 
 
 def _tanh(x: Expr) -> Expr:

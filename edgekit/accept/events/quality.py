@@ -11,7 +11,7 @@ from edgekit.compile.selftest import read_self_test
 from edgekit.io import EventDataset, EventLabels, EventRecording
 from edgekit.io.event_datasets import WINDOW_US
 from edgekit.replay import Replayer
-from edgekit.replay.events import EventReplay, EventRequest, EventResult, Tick
+from edgekit.replay.events import EventReplay, EventRequest, EventResult, Tick, count_errors
 from edgekit.replay.schedule import NO_TIME, Stretch, first_ticks, periodic_requests, recorded_stretches, requests_at
 from edgekit_export.reference import relative_error
 from edgekit_runtime import Camera, EdgekitError, EventBox
@@ -70,7 +70,7 @@ def check_samples(replay: EventReplay, dataset: EventDataset, progress: Progress
         return EventRequest(sample.events, [Tick(sample.t_us, len(sample.events))], reset=True)
 
     results = list(progress(replay.results(map(request, range(len(dataset)))), len(dataset), "Scoring the samples"))
-    quality = EventQuality(_errors(results), _accuracy("samples", results, labels, replay.classes))
+    quality = EventQuality(count_errors(results), _accuracy("samples", results, labels, replay.classes))
     for index in _best(results):
         quality.scenes.append(_scene(results[index], labels[index], replay.camera))
         quality.scenes[-1].add(dataset[index].events)
@@ -86,11 +86,11 @@ def check_stream(
         times_us = [moment.t_us for moment in labels]
         passed = replay.results(requests_at(_meeting(stretches, times_us, recording), times_us))
         results = list({result.t_us: result for result in progress(passed, len(labels), "Scoring the stream")}.values())
-        quality = EventQuality(_errors(results), _accuracy("streaming", results, labels, replay.classes))
+        quality = EventQuality(count_errors(results), _accuracy("streaming", results, labels, replay.classes))
     else:
         requests = first_ticks(periodic_requests(stretches, CANDIDATE_PERIOD_US), CANDIDATE_SCENES)
         results = list(replay.results(requests))
-        quality = EventQuality(_errors(results))
+        quality = EventQuality(count_errors(results))
     quality.scenes = [_scene(results[i], labels[i] if labels else None, replay.camera) for i in _best(results)]
     for chunk in recording.chunks():
         for scene in quality.scenes:
@@ -113,10 +113,6 @@ def _meeting(stretches: Iterable[Stretch], times_us: Sequence[int], recording: E
         )
     if outside:
         recording.note(f"{outside:,} label times lie before or after its events, and their boxes count as missed")
-
-
-def _errors(results: Sequence[EventResult]) -> Counter[str]:
-    return Counter(result.error for result in results if result.error)
 
 
 def _accuracy(

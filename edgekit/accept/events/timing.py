@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from edgekit.replay.events import EventResult, EventTotals
+from edgekit.replay.events import EventResult, EventTotals, count_errors
 
 from ..timing import PERCENTILES, percentiles
 
@@ -20,7 +20,7 @@ class EventTiming:
 
     @property
     def errors(self) -> Counter[str]:
-        return Counter(result.error for result in self.results if result.error)
+        return count_errors(self.results)
 
     @property
     def ran(self) -> list[EventResult]:

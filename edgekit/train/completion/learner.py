@@ -11,7 +11,7 @@ from edgekit_runtime import EdgekitError
 
 from ..device import has_bf16
 from ..loop import rate_share
-from ..optimizer import MIN_MUON_WIDTH, Optimizer
+from ..optimizer import MIN_MUON_WIDTH, Optimizer, restore_learning
 from .examples import Examples
 from .fused import fused_model
 from .loss import completion_loss
@@ -77,8 +77,7 @@ class Learner:
         return self._model.state_dict() | self._optimizer.state()
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        self._model.load_state_dict({name: value for name, value in state.items() if "/" not in name})
-        self._optimizer.restore({name: value for name, value in state.items() if "/" in name})
+        restore_learning(self._model, self._optimizer, state)
 
     def _in_metres(self) -> dict[str, Tensor]:
         return {name: self._model.get_parameter(name) * gain for name, gain in self._gains.items()}

@@ -12,7 +12,7 @@ from edgekit.models.ssla import WIDTHS, SSLADet
 from edgekit.models.ssla_routing import grid_shapes, route_windows
 
 from ..device import has_bf16
-from ..optimizer import Optimizer
+from ..optimizer import Optimizer, restore_learning
 from .clips import Clip
 from .simota import simota_loss
 from .source import EventSource
@@ -48,8 +48,7 @@ class WindowLearner:
         return self._model.state_dict() | self._optimizer.state()
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        self._model.load_state_dict({name: value for name, value in state.items() if "/" not in name})
-        self._optimizer.restore({name: value for name, value in state.items() if "/" in name})
+        restore_learning(self._model, self._optimizer, state)
 
     def _loss(self, windows: list[Clip]) -> Tensor:
         size = self._source.size

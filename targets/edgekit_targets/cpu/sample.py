@@ -10,10 +10,10 @@ from collections.abc import Mapping
 from tvm import tirx
 
 from ..board import Board
-from ..expr import Expr, Var, cast, ceil_div, index, new_var, substitute
+from ..expr import Expr, Var, cast, ceil_div, float32, index, new_var, substitute
 from ..kernel import Call, KernelBuilder, unravel
 from ..operators import MAX_SUMMED_SAMPLES, Sample
-from ..tensor import capacity, ranges_of
+from ..tensor import ranges_of
 from .conv import LINE_FLOATS, int32
 from .generic import Loop, item_count, vector_loop, with_tail
 
@@ -104,13 +104,15 @@ class SampleSchedule:
     def neighbours(self, x: Expr, size: int, zeros_outside: bool) -> list[tuple[Expr, Expr]]:
         """The cells below and above a position, always in the grid, with their shares. NaN gets a NaN share."""
         b, (low, high) = self.b, (-1.0, float(size)) if zeros_outside else (0.0, size - 1.0)
-        x = b.let(tirx.Select(x < low, _float(low), tirx.Select(x > high, _float(high), x)))
-        below = b.let(cast("int32", tirx.Select(x >= 0, x, _float(low))))  # rounds down, as nothing is between -1 and 0
+        x = b.let(tirx.Select(x < low, float32(low), tirx.Select(x > high, float32(high), x)))
+        below = b.let(
+            cast("int32", tirx.Select(x >= 0, x, float32(low)))
+        )  # rounds down, as nothing is between -1 and 0
         upper_share = b.let(x - cast("float32", below))
         sides = []
         for cell, share in ((below, 1.0 - upper_share), (below + 1, upper_share)):
             inside = tirx.all(cell >= 0, cell < size)
-            share = share * tirx.Select(inside, _float(1), _float(0)) if zeros_outside else share
+            share = share * tirx.Select(inside, float32(1), float32(0)) if zeros_outside else share
             sides.append((b.let(tirx.max(tirx.min(cell, size - 1), 0)), b.let(share)))
         return sides
 
@@ -124,7 +126,7 @@ class SampleSchedule:
             sums = [b.local(width) for _ in range(2 if width <= 2 * b.lanes else 1)]
             for chain in sums:
                 with b.vector(width) as lane:
-                    b.store(chain, lane, _float(0))
+                    b.store(chain, lane, float32(0))
             unrolled = self.samples * len(self.corners) * ceil_div(width, b.lanes) <= UNROLLED_LOADS
             with b.loop(1 if unrolled else self.samples) as looped:
                 for sample, corner in itertools.product(
@@ -140,13 +142,9 @@ class SampleSchedule:
                 here, total = {**at, self.channel: start + lane}, [b.load(chain, lane) for chain in sums]
                 b.assign(output, here, b.value(epilogue, {**here, op.result: sum(total[1:], total[0])}))
 
-        blocks = vector_loop(self.channel, capacity(self.channels), BLOCK_VECTORS * b.lanes)
+        blocks = vector_loop(self.channel, self.channels, BLOCK_VECTORS * b.lanes)
         with b.loop(blocks.trips) as block:
             with_tail(b, blocks, block * blocks.step, sum_block)
-
-
-def _float(value: float) -> Expr:
-    return tirx.const(value, "float32")
 
 
 def sample_kernel(op: Sample, board: Board) -> Call:
