@@ -101,14 +101,20 @@ def read_rows(path: Path) -> Iterator[tuple[str, list[str]]]:
         raise EdgekitError(f"{path}: has no rows of numbers")
 
 
+def split_cells(line: str, separator: str) -> list[str]:
+    """At a known separator, so that a cell may be empty or hold spaces."""
+    cells = next(csv.reader([_COMMENT.split(line)[0].rstrip("\n")], delimiter=separator, skipinitialspace=True))
+    return [cell.strip().strip("\"'") for cell in cells]
+
+
 def split_fields(line: str) -> list[str]:
     line = _COMMENT.split(line)[0]
     words = line.split()
     # Commas inside words that spaces separate are decimal commas.
     commas_separate = "," in line and (len(words) == 1 or any("," in (word[0], word[-1]) for word in words))
     if ";" in line or commas_separate:
-        words = next(csv.reader([line.strip(",; \t")], delimiter=";" if ";" in line else ",", skipinitialspace=True))
-    return [word.strip().strip("\"'") for word in words]
+        return split_cells(line.strip(",; \t"), ";" if ";" in line else ",")
+    return [word.strip("\"'") for word in words]
 
 
 def is_title(fields: list[str]) -> bool:

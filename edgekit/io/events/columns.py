@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgekit_runtime.events import pack_events
+from edgekit_runtime.native import constants
+
+from .time_units import MICROSECONDS_IN, check_microseconds, is_whole, refuse_rounded, unit_of
 
 _PROBE_ROWS = 4096
-MICROSECONDS_IN = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 _NAMES = {
     "t": r"(t|ts|times?|timestamps?)(s|sec|ms|us|ns)?",
     "x": r"xs?|col(umn)?",
@@ -24,12 +26,6 @@ _UNITS = {
 }
 _UNNAMED_ORDERS = ("txyp", "xytp", "xypt")
 _MAX_US = 2.0**62
-# Counts that only a finer unit reaches: each is 3,000 years.
-_MAX_SECONDS, _MAX_MILLISECONDS, _MAX_MICROSECONDS = 1e11, 1e14, 1e17
-# Even in the dark, a sensor's noise is faster than this.
-_MIN_RATE_HZ, _RATE_ROWS = 20, 1000
-# Seconds with three decimals repeat, as a camera sends many events a millisecond. Milliseconds with three do not.
-_MIN_RATE_OF_THOUSANDTHS_HZ = 1000
 
 
 def _words(name: str) -> str:
@@ -63,10 +59,6 @@ def require_columns(names: Sequence[str]) -> tuple[int, ...]:
     return places
 
 
-def is_whole(values: np.ndarray) -> bool:
-    return values.dtype.kind != "f" or bool((values == np.floor(values)).all())
-
-
 def share_falling(values: np.ndarray) -> float:
     return int(np.count_nonzero(values[1:] < values[:-1])) / max(len(values) - 1, 1)
 
@@ -85,17 +77,17 @@ class Layout:
     places: tuple[int, ...]  # of t, x, y and p among the columns
     unit: str  # a key of MICROSECONDS_IN
     stated_unit: str | None  # by the name of the column
-    note: str | None  # what was inferred, if it is unusual
+    notes: list[str]  # what was inferred, if it is unusual
 
     @classmethod
-    def of(cls, probe: Sequence[np.ndarray], names: Sequence[str] | None = None) -> "Layout":
-        """From the columns of a table's first and last rows, and their names if it has any."""
-        note, stated_unit = None, None
+    def of(cls, probe: Sequence[np.ndarray], names: Sequence[str] | None, count: int) -> "Layout":
+        """From the columns of the first and last of about `count` rows, and their names if it has any."""
+        notes, stated_unit = [], None
         if names is None:
             order = _unnamed_order(probe)
             places = tuple(map(order.index, "txyp"))
             if order != "txyp":
-                note = f"the columns have no names and are read as {', '.join(order)}"
+                notes.append(f"the columns have no names and are read as {', '.join(order)}")
         else:
             places = require_columns(names)
             time_name = _words(names[places[0]])
@@ -103,10 +95,15 @@ class Layout:
         for role, place in zip("txyp", places, strict=True):
             if probe[place].dtype.kind not in "fiub" or probe[place].ndim != 1:
                 raise ValueError(f"{role} must be one number an event, not {probe[place].dtype} {probe[place].shape}")
-        p = probe[places[3]]
+        t, x, y, p = (probe[place] for place in places)
         if len(p) and 0 < p.min() < p.max():  # such as -1 in an unsigned column
             raise ValueError(f"the polarities {p.min()} and {p.max()} would both be ON; store 0 and 1, or -1 and 1")
-        return cls(places, stated_unit or _unit_of(probe[places[0]]), stated_unit, note)
+        t = t[np.isfinite(t)]
+        unit = stated_unit or unit_of(t)
+        refuse_rounded(t, unit)
+        if unit == "us" and not stated_unit and (note := check_microseconds(t, _side(x) * _side(y), count)):
+            notes.append(note)
+        return cls(places, unit, stated_unit, notes)
 
     def events(self, columns: Sequence[np.ndarray]) -> np.ndarray:
         t, x, y, p = (columns[place] for place in self.places)
@@ -123,25 +120,12 @@ class Layout:
         return t if self.unit == "us" else t.astype(np.int64) * int(scale)
 
 
-def _unit_of(t: np.ndarray) -> str:
-    t = t[np.isfinite(t)]
-    largest = float(t.max()) if len(t) else 0.0
-    if largest >= _MAX_MICROSECONDS:
-        return "ns"
-    if is_whole(t) or largest >= _MAX_MILLISECONDS:
-        return "us"
-    head = t[:_RATE_ROWS].astype(np.float64)
-    min_rate_hz = _MIN_RATE_OF_THOUSANDTHS_HZ if is_whole((head * 1000).round(2)) else _MIN_RATE_HZ
-    if largest >= _MAX_SECONDS:
-        doubt = "it would be thousands of years"
-    elif len(head) == _RATE_ROWS and np.ptp(head) > _RATE_ROWS / min_rate_hz:
-        doubt = f"the first {_RATE_ROWS:,} events would take {np.ptp(head):,.0f} s"
-    else:
-        return "s"
-    raise ValueError(
-        f"the unit of time is unclear: it has fractions, but as seconds {doubt}; name the column t_s, t_ms or t_us, "
-        f"or store whole microseconds"
-    )
+def _side(coordinates: np.ndarray) -> float:
+    return float(np.max(coordinates, initial=0, where=coordinates < constants.EDGEKIT_MAX_CAMERA_SIDE)) + 1
+
+
+def is_clock(values: np.ndarray) -> bool:
+    return len(values) > 1 and values[-1] > values[0] and share_falling(values) < 0.02
 
 
 def _unnamed_order(probe: Sequence[np.ndarray]) -> str:
@@ -153,12 +137,8 @@ def _unnamed_order(probe: Sequence[np.ndarray]) -> str:
         x, y, p = (probe[order.index(role)] for role in "xyp")
         return is_whole(x) and is_whole(y) and bool(np.isin(p, (-1, 0, 1)).all())
 
-    def is_clock(order: str) -> bool:
-        t = probe[order.index("t")]
-        return len(t) > 1 and t[-1] > t[0] and share_falling(t) < 0.02
-
     possible = list(filter(fits, _UNNAMED_ORDERS))
-    clocks = list(filter(is_clock, possible))
+    clocks = [order for order in possible if is_clock(probe[order.index("t")])]
     # The usual order stands unless its time is plainly out of order and another's is not.
     if "txyp" in possible and (not clocks or np.count_nonzero(probe[0][1:] < probe[0][:-1]) < 3 or "txyp" in clocks):
         return "txyp"

@@ -37,9 +37,10 @@ class Hdf5Events(EventTable):
             self.count = min(map(len, tables))
             if self.count < max(map(len, tables)):
                 self._note_cut(f"after {self.count:,} events, where one of its columns ends")
-            self._layout = Layout.of(probe_ends(lambda *rows: _read_columns(tables, *rows), self.count), names)
-            if self._layout.note:
-                self.note(self._layout.note)
+            self._layout = Layout.of(
+                probe_ends(lambda *rows: _read_columns(tables, *rows), self.count), names, self.count
+            )
+            self.notes += self._layout.notes
             holders = ([node] if self._members else []) + [node.parent, file]
             self._offset_us = next((int(group["t_offset"][()].item()) for group in holders if "t_offset" in group), 0)
             for holder in (node, *holders):

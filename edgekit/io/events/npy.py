@@ -11,8 +11,11 @@ import numpy as np
 from edgekit_runtime import EdgekitError
 
 from ..files import blame
-from .columns import Layout, probe_ends
+from .columns import Layout, is_clock, probe_ends
 from .recording import EventTable, RowReader
+from .time_units import is_whole
+
+_CLOCK_ROWS = 100  # fewer may rise by chance
 
 
 def _read_header(path: Path) -> tuple[tuple[int, ...], bool, np.dtype, int]:
@@ -53,9 +56,10 @@ class NpyEvents(EventTable):
         if self.count < self._stated_rows:
             self._note_cut(f"after {self.count:,} of {self._stated_rows:,} events")
         with path.open("rb") as file, blame(path):
-            self._layout = Layout.of(probe_ends(lambda *rows: self._columns(file, *rows), self.count), names)
-        if self._layout.note:
-            self.note(self._layout.note)
+            self._layout = Layout.of(
+                probe_ends(lambda *rows: self._columns(file, *rows), self.count), names, self.count
+            )
+        self.notes += self._layout.notes
 
     def _columns(self, file: BinaryIO, start: int, stop: int) -> list[np.ndarray]:
         def values(first: int, count: int) -> np.ndarray:
@@ -75,11 +79,26 @@ class NpyEvents(EventTable):
 
 def looks_like_event_array(path: Path) -> bool:
     """As opposed to a scan, which is (N, 4) too."""
-    _, _, dtype, _ = _read_header(path)
+    shape, _, dtype, _ = _read_header(path)
     if dtype.names:
         return "z" not in map(str.lower, dtype.names)
     try:
         first = next(NpyEvents(path).chunks(), None)
     except EdgekitError:
+        return len(shape) == 2 and shape[1] == 4 and dtype.kind in "fiu" and _has_event_columns(path)
+    if first is None:
+        return dtype != np.float32  # the type of scans
+    return dtype.kind in "iu" or bool(first["t"].any())
+
+
+def _has_event_columns(path: Path) -> bool:
+    """In any order and unit, so that the user gets the event reader's message. A scan has negative coordinates."""
+    try:
+        rows = np.load(path, mmap_mode="r")
+    except ValueError:  # cut short
         return False
-    return dtype.kind in "iu" or (first is not None and bool(first["t"].any()))
+    columns = probe_ends(lambda start, stop: list(rows[start:stop].T), len(rows))
+    whole = list(filter(is_whole, columns))
+    has_polarity = any(len(set(column.tolist())) <= 2 for column in whole)
+    has_clock = len(rows) >= _CLOCK_ROWS and any(map(is_clock, columns))
+    return has_polarity and (len(whole) >= 3 or has_clock) and all((column >= -1).all() for column in columns)

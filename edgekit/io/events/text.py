@@ -9,10 +9,11 @@ import numpy as np
 
 from edgekit_runtime import EdgekitError
 
-from ..files import blame, has_content, number, split_fields
-from .columns import Layout, is_whole
+from ..files import blame, has_content, number, split_cells, split_fields
+from .columns import Layout
 from .recording import EventRecording
 from .text_header import plain_booleans, read_header
+from .time_units import is_whole
 
 _BLOCK_CHARACTERS = 2**18
 _MAX_LINE_CHARACTERS = 2**16
@@ -29,13 +30,13 @@ class TextEvents(EventRecording):
         super().__init__(path)
         with blame(path), self._open() as file:
             self._header = read_header(iter(lambda: self._line(file), ""))
-            probe = np.concatenate([next(self._tables(), _NO_ROWS), self._tail()])
-            self._layout = Layout.of(list(probe.T), self._header.names)
+            head = next(self._tables(), _NO_ROWS)
+            probe, blocks = np.concatenate([head, self._tail()]), max(path.stat().st_size / _BLOCK_CHARACTERS, 1)
+            self._layout = Layout.of(list(probe.T), self._header.names, round(len(head) * blocks))
             self._refuse_grouped_digits(probe)
         if self._header.size:
             self._state_size(*self._header.size)
-        if self._layout.note:
-            self.note(self._layout.note)
+        self.notes += self._layout.notes
 
     def _open(self) -> io.TextIOWrapper:
         return self.path.open(encoding="utf-8-sig", errors="replace")
@@ -104,25 +105,36 @@ class TextEvents(EventRecording):
             return _NO_ROWS
         try:
             table = np.loadtxt(plain.split("\n"), comments=None, ndmin=2)
-            if table.shape[1] == self._header.width and np.isfinite(table).all():
+            # NumPy passes over an empty cell, which a number with a space in it would make up for.
+            if all(self._header.first_row) and table.shape[1] == self._header.width and np.isfinite(table).all():
                 return table[:, self._header.wanted]
         except ValueError:
             pass
         return self._parse_lines(text, lines_before)
 
     def _parse_lines(self, text: str, lines_before: int) -> np.ndarray:
-        rows, width = [], self._header.width
+        rows = []
         titles = {line for line in self._header.lines if not line[:1].isdigit()}  # joined files repeat them
-        for line_number, line in enumerate(map(str.strip, text.replace("\ufeff", "").split("\n")), lines_before + 1):
-            if has_content(line) and line not in titles:
+        for line_number, line in enumerate(text.replace("\ufeff", "").split("\n"), lines_before + 1):
+            if has_content(line.strip()) and line.strip() not in titles:
                 with blame(f"{self.path}, line {line_number:,}"):
-                    fields = split_fields(plain_booleans(line))
-                    if line[0] not in ",;":  # empty cells at either end have been stripped, so only these are certain
-                        fields += [""] * min(width - len(fields), len(line) - len(line.rstrip(",;")))
-                    if len(fields) != width:
-                        raise ValueError(f"has {len(fields)} columns, not {width}")
-                    rows.append([number(fields[place]) for place in self._header.wanted])
+                    rows.append(self._row(plain_booleans(line)))
         return np.array(rows).reshape(-1, 4)
+
+    def _row(self, line: str) -> list[float]:
+        header = self._header
+        fields = split_cells(line, header.separator) if header.separator else []
+        if len(fields) != header.width:
+            line = line.strip()
+            fields = split_fields(line)
+            if line[0] not in ",;":  # empty cells at either end have been stripped, so only these are certain
+                fields += [""] * min(header.width - len(fields), len(line) - len(line.rstrip(",;")))
+        if len(fields) != header.width:
+            raise ValueError(f"has {len(fields)} columns, not {header.width}")
+        for place in header.wanted:
+            if not fields[place]:
+                raise ValueError(f"the cell in column {place + 1} is empty; fill it or remove the row")
+        return [number(fields[place]) for place in header.wanted]
 
     def _blocks(self) -> Iterator[np.ndarray]:
         for table in self._tables():
