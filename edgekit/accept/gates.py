@@ -87,10 +87,10 @@ def latency_gate(timing: Timing, budget_ms: float, percentile: float) -> Gate:
     return replace(gate, message=f"{gate.message}; the slowest stage is {step}, at {step_ms:.3g} ms")
 
 
-def errors_gate(timed: Counter[str], unpaced: Counter[str], name: str = "errors") -> Gate:
+def errors_gate(timed: Counter[str], unpaced: Counter[str], name: str = "errors", noun: str = "frame") -> Gate:
     errors = timed or unpaced
-    message = "; ".join(f"in {count:,} frames, {cause}" for cause, count in errors.items())
-    return Gate(name, Verdict.of(not errors), errors.total(), 0, message or "no frame ended in an error")
+    message = "; ".join(f"in {count:,} {noun}s, {cause}" for cause, count in errors.items())
+    return Gate(name, Verdict.of(not errors), errors.total(), 0, message or f"no {noun} ended in an error")
 
 
 def shedding_gate(timing: Timing) -> Gate:

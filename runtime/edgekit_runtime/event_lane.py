@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .boxes import EventBox
+from .errors import EdgekitError
 from .events import as_events, read_event_boxes
 from .native import check, constants, ffi, new_struct, struct_fields
 
@@ -31,7 +32,10 @@ class EventLane:
             check(self._library, self._library.edgekit_push_events(self._handle(), data, len(array), 0))
 
     def boxes(self, t_us: int | None) -> list[EventBox]:
-        time, result = ffi.NULL if t_us is None else ffi.new("int64_t *", int(t_us)), self._result
+        try:
+            time, result = ffi.NULL if t_us is None else ffi.new("int64_t *", int(t_us)), self._result
+        except (TypeError, ValueError, OverflowError):
+            raise EdgekitError(f"t_us must be finite microseconds that fit 64 bits, not {t_us!r:.40}") from None
         with self.lock:
             check(self._library, self._library.edgekit_event_boxes(self._handle(), time, result))
             data = ffi.buffer(result.boxes, result.box_count * ffi.sizeof("edgekit_event_box"))

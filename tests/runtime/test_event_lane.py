@@ -1,5 +1,8 @@
 """Time, bad input and the budget. The clock is injected: an event costs what the test says."""
 
+import os
+import signal
+
 import numpy as np
 import pytest
 
@@ -204,3 +207,32 @@ def test_calls_that_do_not_fit_are_refused(bundle):
     pipeline.close()
     with pytest.raises(edgekit.EdgekitError, match="closed"):
         pipeline.event_boxes()
+
+
+@pytest.mark.parametrize("t_us", [np.nan, np.inf, 2**63, "soon"])
+def test_boxes_need_a_finite_time(bundle, t_us):
+    with edgekit.load(bundle, event_size=SIZE) as pipeline, pytest.raises(edgekit.EdgekitError, match="t_us must be"):
+        pipeline.event_boxes(t_us)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize(("threads", "answer"), [(1, "100 received"), (2, "does not survive a fork")])
+def test_a_forked_child_is_refused_only_if_a_thread_serves_the_events(bundle, tmp_path, threads, answer):
+    events = random_events(0, 100, SIZE)
+    with edgekit.load(bundle, event_size=SIZE, threads=threads, realtime=True) as pipeline:
+        child = os.fork()
+        if not child:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(20)  # a hang must fail the test, not stall it
+            try:
+                with pipeline:
+                    pipeline.push_events(events)
+                    (tmp_path / "answer").write_text(f"{pipeline.counters()['events_received']} received")
+            except edgekit.EdgekitError as error:
+                (tmp_path / "answer").write_text(str(error))
+            finally:
+                os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+        pipeline.push_events(events)
+        assert pipeline.counters()["events_received"] == 100
+    assert answer in (tmp_path / "answer").read_text()

@@ -116,7 +116,7 @@ def accept_events(
         gates.latency_gate(timing, settings.event_budget_us, percentile),
         gates.shedding_gate(timing),
         gates.boxes_gate(timing, settings.box_budget_ms, percentile),
-        errors_gate(timing.errors, quality.errors, "event_errors"),
+        errors_gate(timing.errors, quality.errors, "event_errors", "result"),
         gates.self_test_gate(self_test_error(replayer), replayer.manifest["precision"]),
         gates.input_gate(timing),
     ]
