@@ -83,6 +83,17 @@ def test_latency(benchmark, plain_bundle, pedro_at, rate_hz):
     record(benchmark, benchmark.pedantic(replayed, (plain_bundle("S"), pedro_at(rate_hz), PEDRO, 2)))
 
 
+def test_latency_without_exact_repeats(benchmark, plain_bundle, pedro_at, tmp_path):
+    """Four exact loops bring every pooling count back to zero, and so repeat the start's burst. These copies move."""
+    window = pedro_at(1_000_000).read()
+    copies = np.repeat(np.arange(2_000_000 // len(window) + 1), len(window))
+    events = np.resize(window, len(copies))
+    events["t"] += copies * (window["t"][-1] + 1)
+    events["x"] = (events["x"] + 7 * copies) % PEDRO.width
+    write_events(tmp_path / "moving.npy", events)
+    record(benchmark, benchmark.pedantic(replayed, (plain_bundle("S"), open_events(tmp_path / "moving.npy"), PEDRO, 2)))
+
+
 @pytest.mark.parametrize("size", "SBML")
 def test_highest_rate_without_shedding(benchmark, plain_bundle, pedro_at, size):
     def bisect(bundle):
