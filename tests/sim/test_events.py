@@ -32,6 +32,13 @@ def test_a_long_scene_has_no_seams_and_keeps_objects_coming():
     assert sum(bool(piece.labels(-1)[0]) for piece in pieces[10:]) >= 5
 
 
+def test_an_aged_scene_goes_on_where_a_filmed_one_would_be():
+    for seed in range(4):  # nothing is replaced in the first two seconds, so the two agree
+        filmed, aged = simulate_clip(seed, 1_600_000, (120, 90)), simulate_clip(seed, 100_000, (120, 90), age_s=1.5)
+        np.testing.assert_allclose(aged.boxes, filmed.boxes[-10:], atol=1e-3)
+    assert sum(bool(simulate_clip(seed, 10_000, (120, 90), age_s=30.5).labels(0)[0]) for seed in range(12)) >= 6
+
+
 def test_events_gather_in_the_boxes_of_a_bare_scene():
     inside = area = total = 0
     for seed in range(12):

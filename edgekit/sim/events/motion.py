@@ -108,6 +108,11 @@ class Actor:
         """From x to the side of the body, where it first stands."""
         return abs(x - self.x) - self.body.width * self.height_px / 2
 
+    def sides(self, time_s: float) -> tuple[float, float]:
+        """Left and right, roughly."""
+        x, _, height_px, _ = self.places(np.array([time_s]))[0]
+        return x - self.body.width * height_px / 2, x + self.body.width * height_px / 2
+
     def places(self, times_s: np.ndarray) -> np.ndarray:
         age_s = times_s - self.birth_s
         growth = np.exp(0.4 * np.tanh(self._growth * age_s / 0.4))

@@ -29,13 +29,15 @@ def simulate_clip(
     heights_px: tuple[float, float] | None = None,
     clutter: float | None = None,
     setting: Setting = STREET,
+    age_s: float = 0.0,
 ) -> EventClip:
     """Films a random scene from time 0, for a duration that is rounded up to whole steps.
 
     `heights_px` bounds the heights at which people and cars appear; by default they reach from a ninth of the image
-    to more than all of it. `clutter` is from 0, a bare scene, to 1, and random by default.
+    to more than all of it. `clutter` is from 0, a bare scene, to 1, and random by default. At time 0
+    the scene has run for `age_s`, unfilmed; after a few seconds its objects come and go.
     """
-    return join_clips(list(simulate_pieces(seed, duration_us, size, heights_px, clutter, setting)))
+    return join_clips(list(simulate_pieces(seed, duration_us, size, heights_px, clutter, setting, age_s)))
 
 
 def simulate_pieces(
@@ -45,9 +47,11 @@ def simulate_pieces(
     heights_px: tuple[float, float] | None = None,
     clutter: float | None = None,
     setting: Setting = STREET,
+    age_s: float = 0.0,
 ) -> Iterator[EventClip]:
     """The same as `simulate_clip`, a second at a time."""
     scene = _Scene(np.random.default_rng(seed), size, heights_px, clutter, setting)
+    scene.skip(age_s)
     for start_us in range(0, duration_us, PIECE_US):
         yield scene.film(start_us, -(-min(duration_us - start_us, PIECE_US) // STEP_US))
 
@@ -81,11 +85,18 @@ class _Scene:
         self._image, self._owners = np.empty(size[::-1], np.float32), np.empty(size[::-1], np.int8)
         self._earlier_owners = np.empty_like(self._owners)
         self._event_counts = np.zeros((RECENT_STEPS, len(self._kinds)))
+        self._age_s = 0.0
+
+    def skip(self, age_s: float) -> None:
+        """Comes before filming. Nothing is painted, so an object's sides are known only roughly."""
+        self._age_s = age_s
+        for now_s in np.arange(PIECE_US, age_s * 1e6, PIECE_US) / 1e6:
+            self._replace_the_gone(np.array([actor.sides(now_s) for actor in self._actors]), now_s)
 
     def film(self, start_us: int, steps: int) -> EventClip:
         first = 1 if start_us else -WARM_UP_STEPS
         times_us = start_us + STEP_US * np.arange(first, steps + 1)
-        times_s = times_us / 1e6
+        times_s = self._age_s + times_us / 1e6
         backdrop, light = self._view.backdrop(times_s), self._light(times_s)
         order = sorted(enumerate(self._actors), key=lambda pair: pair[1].nearness)
         cast = [(index, actor.body.figure(times_s - actor.birth_s), actor.places(times_s)) for index, actor in order]
@@ -111,15 +122,15 @@ class _Scene:
                 recent[step] = self._event_counts.sum(0)
         end_us = int(times_us[-1])
         events = self._sensor.read(start_us, end_us)
-        self._replace_the_gone(bounds[-1], end_us / 1e6)
+        self._replace_the_gone(bounds[-1, :, ::2], times_s[-1])
         labelled = np.s_[-steps:, : len(self._classes)]
         boxes, ignored = label(
             bounds[labelled], seen[labelled] / np.maximum(drawn[labelled], 1), recent[labelled], self._size
         )
         return EventClip(events, self._size, times_us[-steps:], boxes, self._classes, ignored)
 
-    def _replace_the_gone(self, bounds: np.ndarray, now_s: float) -> None:
-        for index, (left, _, right, _) in enumerate(bounds):
+    def _replace_the_gone(self, sides: np.ndarray, now_s: float) -> None:
+        for index, (left, right) in enumerate(sides):
             if (right < 0 or left > self._size[0]) and now_s - self._actors[index].birth_s > ENTRY_S:
                 self._actors[index] = self._cast(self._kinds[index], now_s)
 

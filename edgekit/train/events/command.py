@@ -49,7 +49,7 @@ def train_events(
 
     source: EventSource
     if dataset is None:
-        source = Simulation(config, seed)
+        source = Simulation(config, seed, fine_tuning=init is not None)
     else:
         source = LabelledEvents(config, dataset, camera or Camera(*dataset.size), seed)
     device, kind = best_device(), StreamLearner if config.mode == "stream" else WindowLearner

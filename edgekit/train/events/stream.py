@@ -33,8 +33,8 @@ class Lane(NamedTuple):
     carry_chance: float  # that a clip inherits the state of the last one, which stands in for a long past
 
 
-# Half are cold starts, which show a new scene at every step.
-LANES = (*[Lane(1, 0)] * 6, Lane(2, 0), Lane(3, 0), Lane(3, 0.7), Lane(6, 0.7), Lane(8, 0.9), Lane(12, 0.97))
+# Five are cold starts, which show a new scene at every step.
+LANES = (*[Lane(1, 0)] * 5, Lane(2, 0), Lane(3, 0.5), Lane(3, 0.9), Lane(6, 0.7), Lane(8, 0.9), *[Lane(12, 0.97)] * 2)
 
 
 class StreamLearner:
@@ -70,7 +70,7 @@ class StreamLearner:
             features, cells, t_us = self._streams.push(events)
         cells_xy, lanes = cells[:, [X, Y]], [cells[:, SAMPLE] == lane for lane in range(len(LANES))]
         parts = [
-            assign(self._playing[lane][0], cells_xy[rows], t_us[rows] - self._playing[lane][1])
+            assign(self._playing[lane][0], cells_xy[rows], t_us[rows] - self._playing[lane][1], STEP_US)
             for lane, rows in enumerate(lanes)
         ]
         targets = Targets(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,4 +1,4 @@
-"""The loss of stream mode: each event that reaches the head answers for the boxes of its own time."""
+"""The loss of stream mode: each event that reaches the head answers for the boxes of the time that it is shown."""
 
 from typing import NamedTuple
 
@@ -30,11 +30,15 @@ class Targets(NamedTuple):
     weights: np.ndarray  # zero where the truth is unknown
 
 
-def assign(clip: Clip, cells_xy: np.ndarray, t_us: np.ndarray) -> Targets:
-    """Of several boxes, a cell takes the one whose centre is nearest, measured in that box's sides."""
-    boxes, classes, labelled = clip.labels_at(t_us)
+def assign(clip: Clip, cells_xy: np.ndarray, t_us: np.ndarray, span_us: int) -> Targets:
+    """Of several boxes, a cell takes the one whose centre is nearest, measured in that box's sides.
+
+    The events are those of a stretch that lasts `span_us`.
+    """
     # Only a cell's latest event is shown, so a busy cell should not outweigh a quiet one by its count.
     _, cell, counts = np.unique(cells_xy @ (1, 2**16), return_inverse=True, return_counts=True)
+    # It is shown until the cell's next one, so it aims ahead by its likely age at a reading.
+    boxes, classes, labelled = clip.labels_at(t_us + span_us // (counts[cell] + 1))
     weights = (labelled * np.minimum(t_us / SETTLING_US, 1) / np.sqrt(counts[cell])).astype(np.float32)
     if not classes.shape[1]:
         return Targets(np.zeros((len(t_us), 4), np.float32), np.full(len(t_us), -1), weights)
