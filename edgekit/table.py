@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from edgekit_runtime import EdgekitError
 from edgekit_targets.board import describe
+
+Width = Annotated[int, Field(ge=1, le=2048)]
 
 
 class Table(BaseModel):

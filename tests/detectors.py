@@ -4,14 +4,19 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from edgekit.compile.front_end import FrontEnd
 from edgekit.models.centerpoint import CenterPoint
-from edgekit_runtime.stages import Candidates, pillars
+from edgekit_runtime.stages import Candidates
+
+
+def trunk_inputs(config, cloud):
+    inputs = FrontEnd(config.detector, config.window.max_points)(cloud)
+    return {name: torch.from_numpy(array) for name, array in inputs.items()}
 
 
 def heatmaps_and_shared(model, config, cloud):
-    features, cells = pillars(cloud, config.detector.grid_settings())
     with torch.no_grad():
-        shared, *heatmaps = model.trunk(torch.from_numpy(features), torch.from_numpy(cells))
+        shared, *heatmaps = model.trunk(trunk_inputs(config, cloud))
     return heatmaps, shared
 
 

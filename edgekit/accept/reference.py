@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.compile.front_end import FrontEnd
+from edgekit.detector_config import DetectorConfig
 from edgekit.io import Scan
 from edgekit_export.reference import Array, reference_session, run_session
 from edgekit_runtime import Box, EdgekitError, Sensor
 from edgekit_runtime.bundle import checked_file
-from edgekit_runtime.stages import Candidates, Window, pillars
+from edgekit_runtime.stages import Candidates, Window
 
 from .agreement import TOLERANCE, Decisions
 
@@ -28,6 +30,8 @@ class LidarReference:
         self.sessions = open_sessions(bundle, manifest, ["trunk", "regression"])
         self.classes, self.stages = manifest["classes"], manifest["stages"]
         self.window = Window(sensor, self.stages["window"])
+        detector = DetectorConfig.model_validate(manifest["pipeline"]["detector"])
+        self._front_end = FrontEnd(detector, self.stages["window"]["max_points"])
 
     def push(self, scan: Scan, reset: bool) -> None:
         """Every scan that the bundle gets must come here too, so that both have the same history."""
@@ -37,8 +41,7 @@ class LidarReference:
 
     def detect(self) -> "ReferenceFrame":
         """In the last scan pushed."""
-        features, cells = pillars(self._cloud, self.stages["grid"])
-        return ReferenceFrame(self, run_session(self.sessions["trunk"], {"features": features, "cells": cells}))
+        return ReferenceFrame(self, run_session(self.sessions["trunk"], self._front_end(self._cloud)))
 
 
 class ReferenceFrame:

@@ -1,4 +1,4 @@
-"""The frame lane of a pillar CenterPoint: which core functions and graphs run, over which buffers."""
+"""The frame lane of a CenterPoint: which core functions and graphs run, over which buffers."""
 
 import functools
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import torch
 
 from edgekit_export.driver import Lane
 from edgekit_export.graph import Graph
@@ -14,18 +15,19 @@ from edgekit_export.reference import Array
 from edgekit_export.torch_export import export_onnx
 from edgekit_runtime import EdgekitError, load_sensor
 from edgekit_runtime.bundle import SELF_TEST
-from edgekit_runtime.stages import Window, pillars
+from edgekit_runtime.stages import Window
 from edgekit_targets.operators import Out, Struct
 from edgekit_targets.tensor import Count, Tensor
 
 from ..config import PipelineConfig
-from ..models.centerpoint import CenterPoint
+from ..models.centerpoint import CenterPoint, Trunk
 from ..models.weights import load_weights
 from .core import call_core
+from .front_end import FrontEnd, add_front_end
 from .selftest import write_self_test
 
 ONNX_FILES = {"trunk": "trunk.onnx", "regression": "regression.onnx"}
-EXAMPLE_POINTS = 4000
+EXAMPLE_POINTS, TRACED_ROWS = 4000, 7
 
 
 def frame_lane(folder: Path, config: PipelineConfig, weights: Path | None) -> tuple[Graph, Lane, dict[str, Any]]:
@@ -65,17 +67,27 @@ def _example_scan(config: PipelineConfig, rng: np.random.Generator) -> Array:
     return (centers.repeat(100, axis=0) + spread).astype(np.float32)
 
 
+class _ByPosition(torch.nn.Module):
+    def __init__(self, trunk: Trunk, names: list[str]) -> None:
+        super().__init__()
+        self.trunk, self.names = trunk, names
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return self.trunk(dict(zip(self.names, inputs, strict=True)))
+
+
 def _export(folder: Path, config: PipelineConfig, model: CenterPoint) -> tuple[onnx.ModelProto, onnx.ModelProto]:
     """Writes the two ONNX files and the self-test."""
     rng = np.random.default_rng(0)
     scan = _example_scan(config, rng)
     cloud = Window(load_sensor("hdl64e"), config.window_settings()).push(scan, None, 0)
-    features, cells = pillars(cloud, config.detector.grid_settings())
-    traced = {"features": np.zeros((7, features.shape[1]), np.float32), "cells": np.zeros(7, np.int32)}
-    examples = [traced, {"features": features, "cells": cells}]
+    front_end = FrontEnd(config.detector, config.window.max_points)
+    inputs, counts = front_end(cloud), front_end.counts
+    sizes = {count: TRACED_ROWS + index for index, count in enumerate(counts.values())}
+    traced = {name: np.zeros((sizes[counts[name]], *rows.shape[1:]), rows.dtype) for name, rows in inputs.items()}
     heatmap_names, cell_names = _names("heatmap", config), _names("cells", config)
-    counts = {"features": "points", "cells": "points"}
-    trunk, (shared, *heatmaps) = export_onnx(model.trunk, examples, ["shared", *heatmap_names], counts)
+    by_position = _ByPosition(model.trunk, list(inputs))
+    trunk, (shared, *heatmaps) = export_onnx(by_position, [traced, inputs], ["shared", *heatmap_names], counts)
 
     size = shared[0, 0].size
     examples = [{"shared": shared} | {name: rng.integers(0, size, n, np.int32) for name in cell_names} for n in (7, 40)]
@@ -97,15 +109,11 @@ def _graph(config: PipelineConfig, trunk: onnx.ModelProto, regression: onnx.Mode
     graph.begin_step("window")
     call("window_stack", "c->window", "c->frame")
 
-    graph.begin_step("pillars")
-    points, (rows, columns) = Count("points", config.window.max_points), detector.grid_shape
-    features, cells = Tensor("features", (points.var, len(detector.features))), Tensor("cells", (points.var,), "int32")
-    outputs = Out(Tensor("sums", (rows * columns + 1, 4))), Out(features), Out(cells), Out(points)
-    grid = Struct("edgekit_grid", detector.grid_settings())
-    call("pillars", grid, "edgekit_window_cloud(c->window)", *outputs, "c->frame")
+    graph.begin_step("voxels" if detector.voxels else "pillars")
+    inputs = add_front_end(graph, detector, config.window.max_points)
 
     graph.begin_step("trunk")
-    graph.outputs = add_onnx(graph, trunk, {"features": features, "cells": cells})
+    graph.outputs = add_onnx(graph, trunk, {name: item.tensor for name, item in inputs.items()})
     chosen = {"shared": graph.outputs.pop("shared")}
 
     graph.begin_step("select")

@@ -1,4 +1,4 @@
-"""CenterPoint on pillars. It is two graphs, so that cells can be chosen between them: `Trunk` and `Regression`."""
+"""CenterPoint on pillars or voxels. It is two graphs, `Trunk` and `Regression`, with the choice of cells between."""
 
 import math
 from collections.abc import Sequence
@@ -6,10 +6,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from edgekit.config import DetectorConfig
+from edgekit.detector_config import DetectorConfig
+from edgekit.voxel_config import PTv3Config
+
+from .ptv3 import PTv3
+from .sparse import BACKBONE_EPS, Maps, SparseConvNetwork, VoxelNetwork
 
 HEATMAP_PRIOR_LOGIT = -2.19
-BACKBONE_EPS = 1e-3
 HEAD_EPS = 1e-5
 # Offset in cells, z, log size, sine and cosine of the yaw, velocity, and of twice the yaw.
 BRANCH_CHANNELS = (2, 1, 3, 2, 2, 2)
@@ -39,17 +42,34 @@ def branch(config: DetectorConfig, outputs: int, bias: float = 0.0) -> nn.Sequen
     return nn.Sequential(conv3x3(width, width, eps=HEAD_EPS), last)
 
 
+def slot_maxima(rows: Tensor, slots: Tensor, count: int) -> Tensor:
+    """For each of `count` slots, the maximum of zero and its rows."""
+    return rows.new_zeros(count, rows.shape[1]).scatter_reduce_(0, slots.long()[:, None].expand_as(rows), rows, "amax")
+
+
 class Trunk(nn.Module):
-    """From points to the shared feature map and each group's heat-map logits."""
+    """From the front end's rows and maps to the shared feature map and each group's heat-map logits.
+
+    `encoder` takes each point's features. Without one, `voxels` takes their mean in each voxel.
+    """
 
     def __init__(self, config: DetectorConfig) -> None:
         super().__init__()
-        self.grid_shape = config.grid_shape
+        backbone, features, stride = config.voxels, len(config.features), config.image_stride
+        self.image_shape = [side // stride for side in config.grid_shape]
         self.concatenate = config.neck == "concat"
-        width, stride = config.pillar_width, 1
-        self.encoder = nn.Sequential(
-            nn.Linear(len(config.features), width, bias=False), nn.BatchNorm1d(width, BACKBONE_EPS), nn.ReLU()
-        )
+        width = backbone.encoder[0].width if backbone else config.pillar_width
+        assert width
+        self.encoder: nn.Sequential | None = None
+        if not backbone or backbone.stem == "points":
+            linear = nn.Linear(features, width, bias=False)
+            self.encoder = nn.Sequential(linear, nn.BatchNorm1d(width, BACKBONE_EPS), nn.ReLU())
+        self.voxels: VoxelNetwork | None = None
+        if isinstance(backbone, PTv3Config):
+            self.voxels = PTv3(backbone, config.pyramid, features)
+        elif backbone:
+            self.voxels = SparseConvNetwork(backbone, config.pyramid, features)
+        width = self.voxels.width if self.voxels else width
         self.stages = nn.ModuleList()
         self.neck = nn.ModuleDict()
         for index, stage in enumerate(config.stages):
@@ -64,12 +84,13 @@ class Trunk(nn.Module):
         self.shared = conv3x3(neck_width, config.head_width, eps=HEAD_EPS)
         self.heatmaps = nn.ModuleList(branch(config, len(group), HEATMAP_PRIOR_LOGIT) for group in config.groups)
 
-    def scatter(self, features: Tensor, cells: Tensor, shape: Sequence[int]) -> Tensor:
-        """The pillar image for (batch, rows, columns); `cells` index that shape, flattened."""
-        encoded = self.encoder(features)
-        grid = encoded.new_zeros(math.prod(shape), encoded.shape[1])
-        grid.scatter_reduce_(0, cells.long()[:, None].expand_as(encoded), encoded, "amax")
-        return grid.reshape(*shape, -1).permute(0, 3, 1, 2)
+    def image(self, inputs: Maps, shape: Sequence[int]) -> Tensor:
+        """The bird's-eye image for (batch, rows, columns); the input `cells` indexes that shape, flattened."""
+        rows = self.encoder(inputs["features"]) if self.encoder else inputs["features"]
+        if self.encoder and self.voxels:
+            rows = slot_maxima(rows, inputs["point_voxels"], inputs["neighbours_0"].shape[0])
+        rows = self.voxels(rows, inputs) if self.voxels else rows
+        return slot_maxima(rows, inputs["cells"], math.prod(shape)).reshape(*shape, -1).permute(0, 3, 1, 2)
 
     def backbone(self, image: Tensor) -> Tensor:
         levels = []
@@ -79,8 +100,8 @@ class Trunk(nn.Module):
                 levels.append(self.neck[str(index)](image))
         return self.shared(torch.cat(levels, 1) if self.concatenate else sum(levels[1:], levels[0]))
 
-    def forward(self, features: Tensor, cells: Tensor) -> tuple[Tensor, ...]:
-        shared = self.backbone(self.scatter(features, cells, (1, *self.grid_shape)))
+    def forward(self, inputs: Maps) -> tuple[Tensor, ...]:
+        shared = self.backbone(self.image(inputs, (1, *self.image_shape)))
         return shared, *(heatmap(shared) for heatmap in self.heatmaps)
 
 

@@ -1,6 +1,6 @@
-"""The pillar encoder for training on a CPU.
+"""The point encoder for training on a CPU.
 
-PyTorch would store every channel of every point. Only the point that wins a pillar's maximum gets a gradient, so
+PyTorch would store every channel of every point. Only the point that wins a cell's maximum gets a gradient, so
 these kernels keep just the winners, which takes a fraction of the time.
 """
 
@@ -13,13 +13,29 @@ import torch
 from numba import njit
 from torch import Tensor, nn
 
+from edgekit.models.centerpoint import Trunk
+from edgekit.models.sparse import Maps
+
 STATISTICS_ROWS = 10_000
 
 
-def pillar_image(
-    encoder: nn.Sequential, rows: Tensor, scale: Tensor, cells: Tensor, shape: Sequence[int], dtype: torch.dtype
-) -> Tensor:
-    """What `Trunk.scatter(rows / scale, cells, shape)` gives in training mode."""
+def trunk_image(trunk: Trunk, inputs: Maps, scale: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """What `trunk.image` gives in training mode, for the features divided by `scale`."""
+    features, cells = inputs["features"], inputs["cells"]
+    if not trunk.encoder:
+        rows = features / scale
+    elif trunk.voxels:
+        rows = _encode(trunk.encoder, features, scale, inputs["point_voxels"].numpy(), len(inputs["neighbours_0"]))
+    else:
+        pillars, occupied = _number_pillars(cells.numpy(), math.prod(shape))
+        rows, cells = _encode(trunk.encoder, features, scale, pillars, len(occupied)), torch.from_numpy(occupied)
+    rows = (trunk.voxels(rows, inputs) if trunk.voxels else rows).to(dtype)
+    grid = rows.new_zeros(math.prod(shape), rows.shape[1]).index_copy_(0, cells.long(), rows)
+    return grid.reshape(*shape, -1).permute(0, 3, 1, 2)
+
+
+def _encode(encoder: nn.Sequential, rows: Tensor, scale: Tensor, slots: np.ndarray, count: int) -> Tensor:
+    """The maximum of each slot's encoded rows. No slot may be empty."""
     linear, norm = encoder[0], encoder[1]
     assert isinstance(linear, nn.Linear) and isinstance(norm, nn.BatchNorm1d)
     assert norm.running_mean is not None and norm.running_var is not None and norm.momentum is not None
@@ -31,12 +47,8 @@ def pillar_image(
         norm.running_mean.lerp_(mean, norm.momentum)
         norm.running_var.lerp_(variance, norm.momentum)
     gain = norm.weight * torch.rsqrt(variance + norm.eps)
-
-    pillars, occupied = _number_pillars(cells.numpy(), math.prod(shape))
-    best = _PillarMax.apply((weight * gain[:, None]).T.contiguous(), rows, pillars, len(occupied))
-    values = torch.relu(best + (norm.bias - gain * mean)).to(dtype)
-    grid = values.new_zeros(math.prod(shape), len(gain)).index_copy_(0, torch.from_numpy(occupied), values)
-    return grid.reshape(*shape, -1).permute(0, 3, 1, 2)
+    best = _PillarMax.apply((weight * gain[:, None]).T.contiguous(), rows, slots, count)
+    return torch.relu(best + (norm.bias - gain * mean))
 
 
 class _PillarMax(torch.autograd.Function):

@@ -6,19 +6,24 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from edgekit.config import DetectorConfig
+from edgekit.detector_config import DetectorConfig
 from edgekit.models.centerpoint import CenterPoint
 from edgekit.models.weights import load_weights
 
 from .batches import Batch
 from .device import has_bf16
-from .encoder import pillar_image
+from .encoder import trunk_image
 from .loss import box_loss, heat_loss
-from .optimizer import Optimizer, restore_learning
+from .optimizer import Optimizer, kernel_matrix, restore_learning
 from .samples import CLASS
 
 PRIOR_LOGIT = -4.0
 USUAL_OBJECTS_PER_CROP = 4  # a fixed divisor keeps an object's weight the same in empty and in crowded batches
+
+
+def _hidden_matrix(name: str, weight: Tensor) -> Tensor | None:
+    in_backbone = name.startswith("trunk.voxels.") and not name.startswith("trunk.voxels.stem.")
+    return weight if in_backbone and weight.ndim == 2 else kernel_matrix(name, weight)
 
 
 class Learner:
@@ -30,23 +35,26 @@ class Learner:
         self._half = has_bf16(device)
         usual = {"x": 100.0, "y": 100.0, "intensity": config.intensity_max, "age": 0.4, "deviation": 3.0}
         usual |= dict.fromkeys(("mean_dx", "mean_dy", "center_dx", "center_dy"), config.cell_m)
+        usual |= {"center_dz": config.voxels.layer_m} if config.voxels else {}
         self._scale = torch.tensor([usual.get(name, 1.0) for name in config.features], device=device)
 
         self.model = CenterPoint(config)
+        self._first = "trunk.encoder.0.weight" if self.model.trunk.encoder else "trunk.voxels.stem.conv.weight"
+        self._first_scale = self._scale.repeat(self.model.get_parameter(self._first).shape[1] // len(self._scale))
         if init:
             load_weights(self.model, init)
         self.model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         with torch.no_grad():
             if init:
-                self.model.get_parameter("trunk.encoder.0.weight").mul_(self._scale)
+                self.model.get_parameter(self._first).mul_(self._first_scale)
             else:
                 for group in range(len(config.groups)):
                     nn.init.constant_(self.model.get_parameter(f"trunk.heatmaps.{group}.1.bias"), PRIOR_LOGIT)
-        self._optimizer = Optimizer(self.model)
+        self._optimizer = Optimizer(self.model, _hidden_matrix)
 
     def learn(self, batch: Batch, rate: float) -> float:
         """Returns the loss before the step. A batch without points teaches nothing."""
-        if len(batch.cells) < 2:
+        if len(batch.inputs["cells"]) < 2:
             return 0.0
         loss = self._loss(batch)
         loss.backward()
@@ -55,7 +63,7 @@ class Learner:
 
     def weights(self) -> dict[str, Tensor]:
         state = self.model.state_dict()
-        state["trunk.encoder.0.weight"] = state["trunk.encoder.0.weight"] / self._scale
+        state[self._first] = state[self._first] / self._first_scale
         return state
 
     def state(self) -> dict[str, Tensor]:
@@ -69,12 +77,12 @@ class Learner:
 
     def _loss(self, batch: Batch) -> Tensor:
         trunk, targets, tensor = self.model.trunk, batch.targets, self._tensor
-        features, cells = tensor(batch.features), tensor(batch.cells)
+        inputs = {name: tensor(array) for name, array in batch.inputs.items()}
         if self._device.type == "cpu":
             dtype = torch.bfloat16 if self._half else torch.float32
-            image = pillar_image(trunk.encoder, features, self._scale, cells, batch.shape, dtype)
+            image = trunk_image(trunk, inputs, self._scale, batch.shape, dtype)
         else:
-            image = trunk.scatter(features / self._scale, cells, batch.shape)
+            image = trunk.image(inputs | {"features": inputs["features"] / self._scale}, batch.shape)
 
         classes = [self._config.classes.index(group[0]) for group in self._config.groups]
         groups = np.searchsorted(classes, targets.objects[:, CLASS], side="right") - 1

@@ -51,7 +51,8 @@ def train_detector(
 ) -> None:
     """Writes the weights to `output` at the end. Until then a checkpoint beside it lets the same call resume."""
     device = best_device()
-    learner, batches = Learner(config.detector, device, seed, init), Batches(source, config.detector, seed)
+    learner = Learner(config.detector, device, seed, init)
+    batches = Batches(source, config.detector, config.window.max_points, seed)
     settings = config.model_dump_json(
         exclude={"budget": True, "completion": True, "events": True, "lidar": {"weights"}}, by_alias=True
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
-from edgekit.config import DetectorConfig
+from edgekit.detector_config import DetectorConfig
 
 # Columns of a cloud, and of a table of objects.
 INTENSITY, AGE, DEVIATION = 3, 4, 5

@@ -13,7 +13,7 @@ from edgekit.io.recording import Recording
 from edgekit.sim.drive import Drive
 from edgekit.sim.scanner import random_scanner, rotation
 from edgekit.sim.things import Dice
-from edgekit_runtime import Box, EdgekitError
+from edgekit_runtime import Box, EdgekitError, Sensor
 from edgekit_runtime.stages import Window
 
 from .samples import CERTAINTY, CLASS, IGNORED, Sample
@@ -49,7 +49,7 @@ class Simulation:
         # A drive's first scan is all events, so a settled window needs one scan more than it holds.
         sweeps = self._config.window.sweeps
         frames = dice.randint(1, sweeps) if dice.chance(0.25) else sweeps + 1
-        drive, window = Drive(scanner, frames, dice), Window(scanner.sensor, self._config.window_settings())
+        drive, window = Drive(scanner, frames, dice), _window(self._config, scanner.sensor, index)
         drift, slip_m, slip_rad = np.eye(4), dice.scale(0.002, 0.03), dice.scale(1e-4, 1.5e-3)
         for frame in range(frames):
             scan = drive.scan(frame)
@@ -64,7 +64,6 @@ class LabelledScans:
     def __init__(self, config: PipelineConfig, recording: Recording, labels: Sequence[FrameLabels]) -> None:
         self._config, self._recording, self._labels = config, recording, labels
         self._frames = [frame for frame, truth in enumerate(labels) if truth.labelled]
-        self._window = Window(recording.sensor, config.window_settings())
         names = [path.name for path in recording.timeline.paths]
         self.identity = repr((names, recording.poses is None, recording.sensor, [truth.boxes for truth in labels]))
 
@@ -72,12 +71,12 @@ class LabelledScans:
         epoch, place = divmod(index, len(self._frames))
         frame = self._frames[np.random.default_rng((seed, epoch)).permutation(len(self._frames))[place]]
         history = 0 if self._recording.poses is None else self._config.window.sweeps
-        self._window.reset()
+        window = _window(self._config, self._recording.sensor, index)
         for earlier in range(max(frame - history, 0), frame + 1):
             scan = self._recording[earlier]
-            cloud = self._window.push(scan.points, scan.pose, scan.t_us)
-        truth, to_scan = self._labels[frame], np.linalg.inv(self._window.to_detector)
-        objects = _table([*truth.boxes, *truth.ignored], self._config.detector.classes, self._window.to_detector)
+            cloud = window.push(scan.points, scan.pose, scan.t_us)
+        truth, to_scan = self._labels[frame], np.linalg.inv(window.to_detector)
+        objects = _table([*truth.boxes, *truth.ignored], self._config.detector.classes, window.to_detector)
         region = dataclasses.replace(truth, ignored=())  # those are in the table
 
         def covers(xyz: np.ndarray) -> np.ndarray:
@@ -85,6 +84,11 @@ class LabelledScans:
             return region.covers(xyz) & ~region.ignores(xyz)
 
         return Sample(cloud, objects, self._config.detector, covers if truth.camera else None)
+
+
+def _window(config: PipelineConfig, sensor: Sensor, index: int) -> Window:
+    modes = config.window.trained_modes
+    return Window(sensor, config.window_settings(modes[index % len(modes)] if modes else None))
 
 
 def _table(boxes: Iterable[Box], classes: Sequence[str], to_detector: np.ndarray) -> np.ndarray:

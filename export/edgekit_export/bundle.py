@@ -22,9 +22,11 @@ from edgekit_targets.tensor import Tensor, count_of
 
 from .driver import TEMPLATES, Driver, Lane, calls_in, render
 from .fusion import fuse
+from .gather_gemms import find_gather_gemms
 from .graph import Graph
 from .layout import assign_layouts
 from .memory import bindable_ports, plan_memory
+from .scatter_gemms import fuse_dense_scatters
 from .sink_gathers import sink_gathers
 from .skip_tiles import skip_tiles
 from .sparse import Planner
@@ -36,12 +38,14 @@ EXPORTS = "{ global: edgekit_[a-z]*; local: *; };\n"  # kernels begin with edgek
 
 def schedule(graph: Graph, board: Board) -> list[Call]:
     """The whole compiler after the import: rewrites, layouts and templates."""
+    find_gather_gemms(graph, board)
     fuse(graph)
     planner = Planner(graph, board)
     sink_gathers(planner)
     widen_thin_convs(graph)
     skip_tiles(planner)
     graph.sort()
+    fuse_dense_scatters(graph, board)
     tile_rows(graph, board)
     assign_layouts(graph, board)
     hoist_from_loops(graph)

@@ -11,7 +11,7 @@ from tvm import tirx
 
 from edgekit_runtime import EdgekitError
 from edgekit_targets.expr import Dim, Expr, Load, as_dim, cast, index, new_var, same
-from edgekit_targets.operators import Attention, Concat, CoreCall, Scatter, Stage
+from edgekit_targets.operators import Attention, Concat, CoreCall, Scatter, Stage, Take
 from edgekit_targets.tensor import Tensor, ranges_of, tensor_of
 
 from .graph import Graph
@@ -42,7 +42,10 @@ def _wrapped(value: Expr, size: Dim) -> Expr:
 
 
 def _along(graph: Graph, data: Tensor, indices: Tensor, axis: int, name: str) -> Callable[[Sequence[Expr]], Expr]:
-    _checked(graph, indices, lambda _: data.shape[axis], name)
+    size = data.shape[axis]
+    if not any(other is indices and same(size, known) for other, known in graph.checked_indices):
+        _checked(graph, indices, lambda _: size, name)
+        graph.checked_indices.append((indices, size))
     return lambda at: _wrapped(indices[at], data.shape[axis])
 
 
@@ -60,7 +63,9 @@ def _tuples(graph: Graph, sizes: Sequence[Dim], indices: Tensor, name: str) -> C
 def take(graph: Graph, output: Tensor, attrs: Any, data: Tensor, indices: Tensor) -> Tensor:
     axis = int(attrs.axis or 0) % len(data.shape)
     chosen, end = _along(graph, data, indices, axis, "Gather"), axis + len(indices.shape)
-    return graph.compute(Stage.compute(output, lambda *i: data[(*i[:axis], chosen(i[axis:end]), *i[end:])]))
+    i = tuple(new_var() for _ in output.shape)
+    body = data[(*i[:axis], chosen(i[axis:end]), *i[end:])]
+    return graph.compute(Take(output, i, body, table=data, indices=indices, axis=axis))
 
 
 def gather_elements(graph: Graph, output: Tensor, attrs: Any, data: Tensor, indices: Tensor) -> Tensor:
@@ -174,8 +179,9 @@ def group_norm(graph: Graph, output: Tensor, attrs: Any, data: Tensor, gamma: Te
     return graph.compute(Stage.compute(output, lambda *i: (data[i] - mean[i[:2]]) * scale[i[:2]] + beta[i[1],]))
 
 
-def attention(graph: Graph, output: Tensor, attrs: Any, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    graph.add(Attention(output, queries, keys, values, float(attrs.scale)), "attention")
+def attention(graph: Graph, output: Tensor, attrs: Any, *operands: Tensor) -> Tensor:
+    queries, keys, values, *bias = operands
+    graph.add(Attention(output, queries, keys, values, float(attrs.scale), *bias), "attention")
     return output
 
 
@@ -204,6 +210,7 @@ DEFINITIONS: dict[str, Callable[..., Any]] = {
     "gather_elements": gather_elements,
     "gather_nd": gather_nd,
     "nn.attention": attention,
+    "nn.attention_bias": attention,
     "nn.batch_norm": batch_norm,
     "nn.group_norm": group_norm,
     "reshape": reshape,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from tvm import tirx
 
 from edgekit_targets.expr import Expr, Load, Ranges, Var, call_name, find, rewrite, same, substitute, used
-from edgekit_targets.operators import Concat, Conv, CoreCall, Operator, Sample, Scatter, Stage
+from edgekit_targets.operators import Concat, Conv, CoreCall, Operator, Sample, Scatter, SparseConv, Stage
 from edgekit_targets.tensor import Tensor, loads_of, tensor_of, tensors_in
 
 from .graph import Graph
@@ -47,7 +47,7 @@ def _read_through_concats(graph: Graph) -> None:
         return [leaf for part in op.reads for leaf in parts(part, axis)] if op and joined else [tensor]
 
     for op in graph.operators:
-        if isinstance(op, Conv):
+        if isinstance(op, Conv) and not isinstance(op, SparseConv):
             op.sources = tuple(parts(op.sources[0], op.channel_axis))
 
 

@@ -4,6 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 
+from edgekit_targets.expr import Dim
 from edgekit_targets.operators import Conv, Operator, Stage
 from edgekit_targets.tensor import Tensor
 
@@ -18,6 +19,7 @@ class Graph:
         self.steps: list[str] = []
         self.inputs: dict[str, Tensor] = {}
         self.outputs: dict[str, Tensor] = {}
+        self.checked_indices: list[tuple[Tensor, Dim]] = []  # and the size that each was checked against
 
     def begin_step(self, name: str) -> None:
         self.steps.append(name)

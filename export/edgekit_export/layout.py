@@ -8,7 +8,18 @@ from edgekit_targets.board import Board
 from edgekit_targets.cpu.generic import main_load, stride_along
 from edgekit_targets.cpu.tiling import choose_tiling
 from edgekit_targets.expr import Expr, Load, rewrite
-from edgekit_targets.operators import Attention, Concat, Conv, CoreCall, Operator, Sample, Scatter, Stage, View
+from edgekit_targets.operators import (
+    Attention,
+    Concat,
+    Conv,
+    CoreCall,
+    Operator,
+    Sample,
+    Scatter,
+    SparseConv,
+    Stage,
+    View,
+)
 from edgekit_targets.tensor import Layout, Tensor, dense_strides, loads_of, tensor_of
 
 from .fusion import channel_axis_in, is_at
@@ -39,7 +50,7 @@ class _Layouts:
         self.channel_axes = {t: op.channel_axis for op in self.pending if isinstance(op, Conv) for t in op.sources}
         self.channel_axes |= {op.table: 1 for op in self.pending if isinstance(op, Sample)}
         for attention in (op for op in self.pending if isinstance(op, Attention)):
-            self.channel_axes |= dict(zip(attention.reads, (3, 1, 3), strict=True))
+            self.channel_axes |= dict(zip(attention.reads, attention.innermost_axes, strict=False))
         # Operands of products between two activations, which run fastest on row-major data.
         self.rereads = {t for op in self.pending if isinstance(op, Stage) for t in op.reads if op.rereads(t)}
 
@@ -56,7 +67,8 @@ class _Layouts:
                 case Sample():
                     self.sample(op)
                 case Attention():
-                    op.queries, op.keys, op.values = map(self.dense_innermost, op.reads, (3, 1, 3))
+                    op.queries, op.keys, op.values = map(self.dense_innermost, op.reads, op.innermost_axes)
+                    op.bias = op.bias and self.dense_innermost(op.bias, 3)
                     op.output.allocate()
                     self.emit(op)
                 case Concat():
@@ -118,6 +130,8 @@ class _Layouts:
             axis = channel_axis_in(load, op.axes[op.channel_axis])
             return load if axis is None or axis < 0 else self.channels_innermost(tensor_of(load), axis)[load.indices]
 
+        if isinstance(op, SparseConv):
+            op.sources = (self.dense_innermost(op.sources[0], 1),)
         op.sources = tuple(self.channels_innermost(source, op.channel_axis, True) for source in op.sources)
         op.epilogue = rewrite(op.epilogue, Load, operand)
         op.tiling = op.tiling or choose_tiling(op, self.board)
@@ -134,6 +148,9 @@ class _Layouts:
         self.emit(op)
 
     def stage(self, op: Stage) -> None:
+        if op.output.placed:  # the base of a scatter that a GEMM has taken over
+            self.emit(op)
+            return
         if op.is_copy and self.as_view(op):
             self.emit(View(op.output, op.reads[0]))
             return

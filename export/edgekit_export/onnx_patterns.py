@@ -7,8 +7,8 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from edgekit_targets.expr import as_dim, same
-from edgekit_targets.operators import MIN_ATTENTION_SIDE
+from edgekit_targets.expr import Dim, as_dim, same
+from edgekit_targets.operators import MIN_ATTENTION_SIDE, are_patches
 
 
 def _call(value: Any, name: str) -> Any:
@@ -60,10 +60,22 @@ def _unscaled(scores: Any) -> tuple[Any, float]:
     return scores, 1.0
 
 
+def _is_key_bias(bias: Any, queries: list[Dim], _keys: list[Dim], values: list[Dim]) -> bool:
+    shape = [] if bias.ty.shape is None else [as_dim(size) for size in bias.ty.shape.values]
+    fits = len(shape) == 4 and all(map(same, shape, (queries[0], 1, 1, values[2])))
+    return fits and are_patches(*queries[2:], *values[2:])
+
+
 def matmul(inputs: Any, _attrs: Mapping[str, Any], _opset: int) -> Any:
-    """After a product, a scale and a softmax, it is attention."""
+    """After a product, a scale, perhaps a bias for each key, and a softmax, it is attention."""
     softmax, values = _call(inputs[0], "nn.softmax"), inputs[1]
-    scores, scale = (None, 1.0) if softmax is None else _unscaled(softmax.args[0])
+    if softmax is None:
+        return None
+    biased = _call(softmax.args[0], "add")
+    (scores, scale), bias = (
+        _unscaled((softmax if biased is None else biased).args[0]),
+        None if biased is None else biased.args[1],
+    )
     if (product := _call(scores, "matmul")) is None:
         return None
     tensors = [*product.args, values]
@@ -76,8 +88,12 @@ def matmul(inputs: Any, _attrs: Mapping[str, Any], _opset: int) -> Any:
     same_batch = all(all(map(same, shape[:-2], shapes[0][:-2])) for shape in shapes)
     if not same_batch or not all(isinstance(n, int) and n for n in sides) or min(sides[1:]) < MIN_ATTENTION_SIDE:
         return None
+    if bias is not None and not (rank == 4 and _is_key_bias(bias, *shapes)):
+        return None
     queries, keys, values = (relax.op.expand_dims(tensor, 1) if rank == 3 else tensor for tensor in tensors)
     swap = [0, 2, 1, 3]
     operands = map(relax.op.permute_dims, (queries, keys, values), (swap, [0, 3, 1, 2], swap))
-    result = relax.op.permute_dims(relax.op.nn.attention(*operands, scale=tvm.tirx.FloatImm("float32", scale)), swap)
+    result = relax.op.permute_dims(
+        relax.op.nn.attention(*operands, bias, scale=tvm.tirx.FloatImm("float32", scale)), swap
+    )
     return relax.op.squeeze(result, [1]) if rank == 3 else result

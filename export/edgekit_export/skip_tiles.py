@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from tvm import tirx
 
-from edgekit_targets.expr import same, substitute, used
-from edgekit_targets.operators import Conv, Operator, Scatter, Stage, Struct, View, Window
+from edgekit_targets.expr import same, used
+from edgekit_targets.operators import Conv, Scatter, Stage, Struct, View, Window
 from edgekit_targets.tensor import Array, Tensor, dense_strides, loads_of, ranges_of, tensors_in
 
 from .evaluate import evaluate, read_constant
-from .fusion import absorb, can_follow, is_at, replace_loads
+from .fusion import is_at, replace_loads
+from .scatter_gemms import fuse_scatter
 from .sparse import Background, Planner, is_image_conv, reach_of
 
 MAX_BACKGROUND_SHARE = 0.25  # of the cells; beyond it the border's effects have reached too far
@@ -36,7 +37,7 @@ def skip_tiles(planner: Planner) -> None:
         if isinstance(op, Scatter):
             support = _scatter(planner, op)
             if support:
-                _fuse_scatter(planner, op, readers, writers)
+                fuse_scatter(planner.graph, op, readers, writers)
         elif isinstance(op, Stage) and op.is_copy and op.reads[0] in supports:
             support = _as_image(planner, op, supports[op.reads[0]])
         elif isinstance(op, Conv) and is_image_conv(op) and not op.units:
@@ -83,25 +84,6 @@ def _scatter(planner: Planner, op: Scatter) -> Support | None:
     op.output, op.index = flat, (tirx.Cast("int64", cells[list(domain)]), op.index[axis])
     op.base, op.filled_rows = None, units.count
     return Support(mask, background, scattered=True)
-
-
-def _fuse_scatter(
-    planner: Planner, op: Scatter, readers: dict[Tensor, list[Operator | None]], writers: dict[Tensor, Operator]
-) -> None:
-    """A GEMM whose rows are only scattered stores them straight into the grid."""
-    for tensor in tensors_in(op.body):
-        conv, axes = writers.get(tensor), tuple(op.domain)
-        if not isinstance(conv, Conv) or conv.units or readers[tensor] != [op]:
-            continue
-        update = Stage(Tensor(op.name, list(op.domain.values())), axes, op.body)
-        is_gemm = all(window.kernel == window.upscale == 1 for window in conv.windows)
-        if is_gemm and can_follow(conv, update) and op.index[1].same_as(axes[conv.channel_axis]):
-            absorb(conv, update)
-            op.index = tuple(substitute(i, dict(zip(axes, conv.axes, strict=True))) for i in op.index)
-            op.domain, op.body, conv.scatter = dict(zip(conv.axes, conv.output.shape, strict=True)), conv.result, op
-            planner.graph.operators.remove(conv)
-            planner.graph.replace(op, [conv])
-            return
 
 
 def _as_image(planner: Planner, stage: Stage, support: Support) -> Support | None:
@@ -154,7 +136,8 @@ def _convolve(planner: Planner, conv: Conv, supports: dict[Tensor, Support]) -> 
     for tensor in conv.sources:
         mask = planner.spread(conv, reach_of(conv), supports[tensor].mask, mask)
     assert mask
-    scattered = all(supports[tensor].scattered for tensor in conv.sources)
+    # Without a stride, a lone cell reaches enough outputs to pay for a tile.
+    scattered = all(supports[t].scattered for t in conv.sources) and any(w.stride > 1 for w in conv.windows)
     largest_tile = 1 if scattered else 6 if conv.position_count * conv.weights.size >= HEAVY_MULTIPLIES else 4
     planner.make_sparse(conv, mask, background, largest_tile, EXPECTED_SHARE)
     return Support(mask, background)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from edgekit_targets.board import Board
 from edgekit_targets.expr import Dim, Expr, Load, Var, find, new_var, rewrite, same, substitute
 from edgekit_targets.kernel import Call
-from edgekit_targets.operators import Concat, Conv, CoreCall, Operator, Out, Sample, Scatter, Stage, Window
+from edgekit_targets.operators import Concat, Conv, CoreCall, Operator, Out, Sample, Scatter, SparseConv, Stage, Window
 from edgekit_targets.tensor import Count, Tensor, count_of, tensor_of
 
 from .graph import Graph
@@ -23,10 +23,15 @@ RowOperator = Stage | Conv | Sample | Concat
 
 
 def tile_rows(graph: Graph, board: Board) -> None:
-    steps = [[op for op in graph.operators if op.step == step] for step in range(len(graph.steps))]
+    # A sparse network has a count for each level, so each stretch between two of its convolutions chooses its own.
+    stretches: list[list[Operator]] = []
+    for op in graph.operators:
+        if not stretches or op.step != stretches[-1][-1].step or isinstance(op, SparseConv):
+            stretches.append([])
+        stretches[-1].append(op)
     readers = graph.readers()
     graph.operators = []
-    for operators in steps:
+    for operators in stretches:
         sizes: dict[Count, int] = {}
         for output in (op.output for op in operators if isinstance(op, RowOperator)):
             for count in filter(None, map(count_of, output.shape)):
@@ -94,7 +99,7 @@ def _levels(operators: Sequence[Operator], count: Count) -> dict[Operator, int]:
 def _tiled(
     operators: Sequence[Operator], count: Count, readers: dict[Tensor, list[Operator | None]], board: Board
 ) -> list[Operator] | None:
-    """The step's operators with their loops, or None if no chain gains from one."""
+    """The operators with their loops, or None if no chain gains from one."""
     levels, result, looped = _levels(operators, count), [], False
     for level in sorted(set(levels.values())):
         chain = [op for op in operators if levels[op] == level]

@@ -30,7 +30,7 @@ def declarations(header: str) -> str:
 
 
 ffi: Any = cffi.FFI()
-HEADERS = "include/edgekit.h", "src/stages.h", "src/event_stages.h", "src/completion_stages.h"
+HEADERS = "include/edgekit.h", "src/stages.h", "src/event_stages.h", "src/completion_stages.h", "src/voxel_stages.h"
 ffi.cdef("".join(map(declarations, HEADERS)))
 constants: Any = ffi.dlopen(None)  # the headers' enums, which need no library
 

@@ -29,7 +29,7 @@ FEATURES = (
     *("x", "y", "z", "intensity", "age", "deviation"),
     *("mean_dx", "mean_dy", "mean_dz", "center_dx", "center_dy", "center_dz"),
 )
-SWEEP_MODES = ("NF", "1F+(N-1)T", "NT")
+SWEEP_MODES = ("NF", "1F+(N-1)T", "NT", "NR")
 PLANES, SLACK = constants.EDGEKIT_PLANES, constants.EDGEKIT_SLACK
 
 Floats = NDArray[np.float32]
@@ -74,18 +74,14 @@ class Window:
         self._library.edgekit_window_reset(self._handle)
 
 
-def pillars(cloud: Floats, grid: Settings, library: Any = None) -> tuple[Floats, NDArray[np.int32]]:
-    """A feature row and a cell (row * columns + column; rows run along y) for each point of the cloud in range."""
-    c, size = library or host_library(), len(cloud) + SLACK
-    planes = np.zeros((PLANES, size), np.float32)
-    planes[:, : len(cloud)] = cloud.T
-    c_cloud = ffi.new("edgekit_cloud *", {"planes": [pointer("float", p) for p in planes], "count": len(cloud)})
-    sums = np.empty((grid["rows"] * grid["columns"] + 1, 4), np.float32)
-    features, cells = np.empty((size, grid["feature_count"]), np.float32), np.empty(size, np.int32)
-    count = ffi.new("int32_t *")
-    buffers = pointer("float", sums), pointer("float", features), pointer("int32_t", cells)
-    c.edgekit_pillars(ffi.new("edgekit_grid *", dict(grid)), c_cloud, *buffers, count, new_struct("edgekit_frame"))
-    return features[: count[0]], cells[: count[0]]
+class CloudView:
+    """An edgekit_cloud of (N, 6) rows, as `Window.push` gives them."""
+
+    def __init__(self, cloud: Floats) -> None:
+        self._planes = np.empty((PLANES, len(cloud) + SLACK), np.float32)
+        self._planes[:, : len(cloud)], self._planes[:, len(cloud) :] = cloud.T, 0
+        planes = [pointer("float", plane) for plane in self._planes]
+        self.struct = ffi.new("edgekit_cloud *", {"planes": planes, "count": len(cloud)})
 
 
 class Candidates:

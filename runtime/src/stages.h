@@ -36,7 +36,8 @@ typedef struct {
     int32_t newest; /* where the current scan starts */
 } edgekit_cloud;
 
-typedef enum { EDGEKIT_ALL_FULL, EDGEKIT_NEWEST_FULL, EDGEKIT_ALL_THINNED } edgekit_sweep_mode;
+/* The last is a control for studies: as many points as a sweep has events, but chosen at random. */
+typedef enum { EDGEKIT_ALL_FULL, EDGEKIT_NEWEST_FULL, EDGEKIT_ALL_THINNED, EDGEKIT_ALL_RANDOM } edgekit_sweep_mode;
 
 typedef struct {
     edgekit_eventifier_settings eventifier; /* its max_points is the capacity of a scan */
@@ -73,15 +74,24 @@ const double *edgekit_window_to_detector(const edgekit_window *window);
 
 typedef struct {
     float min_m[3], max_m[3], cell_m;
-    int32_t columns, rows; /* along x and y; a cell's index is row * columns + column */
+    int32_t columns, rows; /* along x and y; a pillar's index is row * columns + column */
     int32_t feature_count;
     edgekit_feature features[EDGEKIT_FEATURES];
+    int32_t layers; /* zero for pillars; a voxel's index is its pillar's * layers + its layer */
 } edgekit_grid;
 
-/* Writes a feature row and a cell for each point in range. `sums` has four floats for each cell and one more, and
- * is touched only if a feature needs the mean. */
-edgekit_status edgekit_pillars(const edgekit_grid *grid, const edgekit_cloud *cloud, float *sums, float *features,
-                               int32_t *cells, int32_t *count, edgekit_frame *frame);
+/* Each point's pillar or voxel, or -1 if it is out of range. */
+edgekit_status edgekit_locate(const edgekit_grid *grid, const edgekit_cloud *cloud, int32_t *cells);
+/* Copies the points' slots, but with -1 for those past the first `most` of a slot, which is under 256. Sweeps count
+ * from the newest, each in the order of its scan. `taken` has a byte for each slot, and ends as its number of points.
+ */
+edgekit_status edgekit_cap_points(const edgekit_cloud *cloud, const int32_t *slots, int32_t slot_count, int32_t most,
+                                  uint8_t *taken, int32_t *capped);
+/* Writes a feature row and a slot for each point that has one. If `slots` is null, they are the pillars of the points
+ * in range. `sums` has four floats for each slot and one more, and is touched only if a feature needs the mean. */
+edgekit_status edgekit_point_rows(const edgekit_grid *grid, const edgekit_cloud *cloud, const int32_t *slots,
+                                  int32_t slot_count, float *sums, float *features, int32_t *row_slots, int32_t *count,
+                                  edgekit_frame *frame);
 
 /* One group of classes in a CenterPoint head. */
 typedef struct {

@@ -33,4 +33,12 @@ edgekit_status edgekit_place_tiles(const edgekit_tiles *tiles, const uint8_t *ma
 edgekit_status edgekit_write_background(float *rows, const float *background, int32_t size, int32_t repeats);
 edgekit_status edgekit_check_indices(const int32_t *any_outside);
 
+enum { PAIR_TILE = 256 }; /* as in the gather-GEMM template */
+
+/* Regroups a map of (count, taps): for each tile of rows and each tap, the pairs source * PAIR_TILE + row in the tile.
+ * `starts` has each group's first pair, and then their number. An index counts as in ONNX, over the sources and one
+ * more row that stands for "none". */
+edgekit_status edgekit_list_pairs(const int32_t *map, int32_t count, int32_t taps, int32_t sources, int32_t *pairs,
+                                  int32_t *starts);
+
 #endif

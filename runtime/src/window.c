@@ -137,13 +137,24 @@ static void append(edgekit_window *w, const int32_t *rows, int32_t count) {
     w->sweep_points[w->sweeps++] = count;
 }
 
+/* Replaces the events by as many of the scan's points, each with the same chance. It is the same in every run. */
+static void choose_at_random(edgekit_point_events *events, int32_t points) {
+    uint64_t state = (uint64_t)events->count;
+    for (int32_t i = 0, chosen = 0; chosen < events->count; i++) {
+        state = state * 6364136223846793005u + 1442695040888963407u;
+        events->indices[chosen] = i;
+        chosen += (int32_t)((state >> 32) * (uint64_t)(points - i) >> 32) < events->count - chosen;
+    }
+}
+
 edgekit_status edgekit_window_stack(edgekit_window *w, edgekit_frame *frame) {
     find_ground(w, frame);
     w->to_detector = edgekit_rigid_multiply(edgekit_rigid_shift(0, 0, w->height_m + w->settings.ground_z_m), w->mount);
     rigid detector_pose = edgekit_rigid_multiply(w->pose, edgekit_rigid_invert(w->to_detector));
 
     edgekit_point_events *events = &w->events[0];
-    const bool thinned = w->settings.mode == EDGEKIT_ALL_THINNED;
+    if (w->settings.mode == EDGEKIT_ALL_RANDOM) choose_at_random(events, w->count);
+    const bool thinned = w->settings.mode >= EDGEKIT_ALL_THINNED;
     const int32_t incoming = thinned ? events->count : w->count;
     if (w->sweeps) {
         if (w->settings.mode == EDGEKIT_NEWEST_FULL) thin_last_sweep(w);

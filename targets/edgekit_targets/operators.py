@@ -18,6 +18,8 @@ COMBINERS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "update": lambda _old, new: new,
 }
 MAX_SUMMED_SAMPLES = 64
+PAIR_TILE = 256  # rows of a sparse convolution that are summed together, as in edgekit_list_pairs
+MAX_NARROW_HEAD = 32
 MIN_ATTENTION_SIDE = 16  # keys, and channels of the values: each must fill a vector
 
 
@@ -120,6 +122,15 @@ class Stage(LoopNest):
         return self.name == "matmul" and self.reduction is not None and self.work >= 16 * tensor.size
 
 
+@dataclass(eq=False, kw_only=True)
+class Take(Stage):
+    """A Gather, which remembers its operands for the rewrites that come before fusion."""
+
+    table: Tensor
+    indices: Tensor
+    axis: int
+
+
 @dataclass(eq=False)
 class Scatter(LoopNest):
     """output = base; then, in order over the domain, output[index] = combine(output[index], body)."""
@@ -220,6 +231,18 @@ class Conv(Operator):
         return [i for axis, i in enumerate(indices) if axis != self.channel_axis]
 
 
+@dataclass(eq=False, kw_only=True)
+class SparseConv(Conv):
+    """Each row of the output sums, for each tap, one row of the source or none, as edgekit_list_pairs has listed."""
+
+    pairs: Tensor
+    starts: Tensor
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return [*super().reads, self.pairs, self.starts]
+
+
 @dataclass(eq=False)
 class Sample(Operator):
     """output[axes] = the epilogue of `result`: the sum, for all of `over`, of weight * table[batch, channel, position],
@@ -255,17 +278,35 @@ class Sample(Operator):
 
 @dataclass(eq=False)
 class Attention(Operator):
-    """softmax(scale * queries . keys) @ values, for each head. All are (batch, position, head, channel)."""
+    """softmax(scale * queries . keys + bias) @ values, for each head. All are (batch, position, head, channel)."""
 
     output: Tensor
     queries: Tensor
     keys: Tensor
     values: Tensor
     scale: float
+    bias: Tensor | None = None  # (batch, 1, 1, keys); only for patches
 
     @property
     def reads(self) -> list[Tensor]:
-        return [self.queries, self.keys, self.values]
+        return [self.queries, self.keys, self.values, *([self.bias] if self.bias else [])]
+
+    @property
+    def on_patches(self) -> bool:
+        """Which of the two templates it gets."""
+        length, _, depth = self.queries.shape[1:]
+        narrow = are_patches(length, depth, self.keys.shape[1], self.values.shape[3]) and depth <= MAX_NARROW_HEAD
+        return narrow or self.bias is not None
+
+    @property
+    def innermost_axes(self) -> tuple[int, int, int]:
+        """What its template needs of the queries, the keys and the values."""
+        return 3, 3 if self.on_patches else 1, 3
+
+
+def are_patches(*sides: Dim) -> bool:
+    """Whether attention with these numbers of queries, keys and channels fills whole vectors."""
+    return all(isinstance(side, int) and side and side % MIN_ATTENTION_SIDE == 0 for side in sides)
 
 
 @dataclass(eq=False)

@@ -9,7 +9,8 @@ from scipy.ndimage import maximum_filter
 
 from edgekit import EdgekitError, Eventifier, Sensor
 from edgekit.config import load_pipeline
-from edgekit_runtime.stages import FEATURES, Candidates, Window, pillars
+from edgekit_runtime.native import ffi, new_struct, pointer
+from edgekit_runtime.stages import FEATURES, SLACK, Candidates, CloudView, Window
 from tests.runtime.scenes import pose_of, random_pose, yard
 
 SENSOR = Sensor(16, 203, (-25.0, 3.0), height_m=0.0)
@@ -75,6 +76,16 @@ def test_the_ground_is_measured_and_the_mounting_undone(library, height_m):
 
 
 GRID = {"min_m": [-76.8, -3.2, -1.0], "max_m": [76.8, 6.4, 3.0], "cell_m": 0.32, "columns": 480, "rows": 30}
+
+
+def pillars(cloud, grid, library):
+    size, pillar_count, count = len(cloud) + SLACK, grid["rows"] * grid["columns"], ffi.new("int32_t *")
+    sums, view = np.empty((pillar_count + 1, 4), np.float32), CloudView(cloud)
+    features, cells = np.empty((size, grid["feature_count"]), np.float32), np.empty(size, np.int32)
+    outputs = pointer("float", sums), pointer("float", features), pointer("int32_t", cells), count
+    inputs = ffi.new("edgekit_grid *", grid), view.struct, ffi.NULL, pillar_count
+    library.edgekit_point_rows(*inputs, *outputs, new_struct("edgekit_frame"))
+    return features[: count[0]], cells[: count[0]]
 
 
 @pytest.mark.parametrize("width", [1, 3, 4, 6, 9, 12])

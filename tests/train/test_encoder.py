@@ -1,27 +1,42 @@
 import copy
 
+import numpy as np
+import pytest
 import torch
 
+from edgekit.compile.front_end import FrontEnd
 from edgekit.config import load_pipeline
 from edgekit.models.centerpoint import Trunk
-from edgekit.train.encoder import pillar_image
+from edgekit.train.encoder import trunk_image
+
+SMALL = ["detector.range_m=[-3.2, -1.6, -0.8, 3.2, 3.2, 1.6]"]
 
 
-def test_values_gradients_and_statistics_match_the_model():
+@pytest.mark.parametrize(
+    ("preset", "settings"),
+    [("lidar", []), ("lidar-voxel", []), ("lidar-ptv3", []), ("lidar-voxel", ["detector.voxels.stem=conv3"])],
+)
+def test_values_gradients_and_statistics_match_the_model(preset, settings):
     torch.manual_seed(0)
-    config = load_pipeline("lidar").detector
+    config, rng = load_pipeline(preset, SMALL + settings).detector, np.random.default_rng(0)
     plain = Trunk(config)
     fast = copy.deepcopy(plain)
-    shape, scale = (3, 7, 5), torch.rand(len(config.features)) + 0.5
-    rows, cells = torch.randn(1237, len(scale)) + 0.3, torch.randint(0, 90, (1237,), dtype=torch.int32)
+    clouds = [rng.normal(0.3, 1, (count, 6)).astype(np.float32) for count in (700, 0, 537)]
+    arrays = FrontEnd(config, 1000).batch(clouds, [config.range_m[:2]] * 3)
+    inputs = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    shape, scale = (3, *plain.image_shape), torch.rand(len(config.features)) + 0.5
+    for module in plain.modules():
+        module.training = isinstance(module, torch.nn.BatchNorm1d)  # plain kernels, but the batch's statistics
 
-    expected = plain.scatter(rows / scale, cells, shape)
-    actual = pillar_image(fast.encoder, rows, scale, cells, shape, torch.float32)
-    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
+    expected = plain.image(inputs | {"features": inputs["features"] / scale}, shape)
+    actual = trunk_image(fast, inputs, scale, shape, torch.float32)
+    torch.testing.assert_close(actual, expected, atol=2e-4, rtol=1e-4)
     gradient = torch.randn_like(expected)
     expected.backward(gradient)
     actual.backward(gradient)
-    for ours, theirs in zip(fast.encoder.parameters(), plain.encoder.parameters(), strict=True):
-        torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-3, rtol=1e-3)
-    torch.testing.assert_close(fast.encoder[1].running_mean, plain.encoder[1].running_mean)
-    torch.testing.assert_close(fast.encoder[1].running_var, plain.encoder[1].running_var, atol=1e-3, rtol=1e-3)
+    for (name, ours), theirs in zip(fast.named_parameters(), plain.parameters(), strict=True):
+        if name.startswith(("encoder", "voxels")):
+            torch.testing.assert_close(ours.grad, theirs.grad, atol=2e-3 + 2e-3 * theirs.grad.abs().max(), rtol=0)
+    for ours, theirs in zip(fast.buffers(), plain.buffers(), strict=True):
+        if ours.is_floating_point():
+            torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-3)

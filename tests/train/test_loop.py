@@ -75,7 +75,7 @@ def test_a_foreign_or_cut_checkpoint_is_refused_and_kept(stopped):
 )
 def test_the_loss_falls(variant):
     config = load_pipeline("lidar", TINY + variant)
-    batch = Batches(Simulation(config), config.detector, 0).at(0)
+    batch = Batches(Simulation(config), config.detector, config.window.max_points, 0).at(0)
     learner = Learner(config.detector, torch.device("cpu"), 0)
     losses = [learner.learn(batch, 1e-2) for _ in range(40)]
     assert losses[-1] < 0.7 * losses[0]

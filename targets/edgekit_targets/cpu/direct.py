@@ -1,4 +1,4 @@
-"""Direct convolution, which is also the GEMM and the gather-GEMM."""
+"""Direct convolution, which is also the GEMM."""
 
 import math
 

@@ -4,11 +4,13 @@ import dataclasses
 
 from ..board import Board
 from ..kernel import Argument, Call, Pointer
-from ..operators import Attention, Conv, CoreCall, Operator, Out, Sample, Scatter, Stage
+from ..operators import Attention, Conv, CoreCall, Operator, Out, Sample, Scatter, SparseConv, Stage
 from ..tensor import Count, Storage, Tensor
 from .attention import attention_kernel
 from .direct import direct_kernel
+from .gather_gemm import gather_gemm_kernel
 from .generic import scatter_kernel, stage_kernel
+from .patch_attention import patch_attention_kernel
 from .sample import sample_kernel
 from .transpose import transpose_kernel
 from .winograd import winograd_kernel
@@ -23,13 +25,15 @@ def lower(op: Operator, board: Board) -> list[Call]:
             return [dataclasses.replace(transpose_kernel(op, board) or stage_kernel(op, board), exact=True)]
         case Scatter():
             return [*_background(op.output, op.filled_rows), scatter_kernel(op, board)]
+        case SparseConv():
+            return [gather_gemm_kernel(op, board)]
         case Conv(tiling=tiling) if tiling:
             kernel = winograd_kernel if max(tiling.tile, default=1) > 1 else direct_kernel
             return [*_background(op.writes[0], op.scatter.filled_rows if op.scatter else None), kernel(op, board)]
         case Sample():
             return [sample_kernel(op, board)] if op.output.size else []
         case Attention():
-            return [attention_kernel(op, board)]
+            return [(patch_attention_kernel if op.on_patches else attention_kernel)(op, board)]
         case CoreCall():
             plain = (a.target if isinstance(a, Out) and isinstance(a.target, Tensor) else a for a in op.arguments)
             return [Call(op.name, op.function, [Pointer.to(a) if isinstance(a, Tensor) else a for a in plain])]

@@ -68,8 +68,9 @@ class RegisterTile:
         ahead: Expr | None,
         share: float,
         pitch: int = 0,
+        input_step: int = 1,
     ) -> None:
-        """sums[row] += inputs[rows[row] + k] * weights[panel + k], for k up to `depth`.
+        """sums[row] += inputs[rows[row] + k * input_step] * weights[panel + k], for k up to `depth`.
 
         For each k it prefetches `share` of the weights that come next, from `ahead` on. Weights that are not
         packed have a `pitch`.
@@ -81,7 +82,7 @@ class RegisterTile:
             loads = (b.load(weights, panel + k * (pitch or self.width) + v * lanes, lanes) for v in range(self.vectors))
             panel_row = [b.let(load.astype(f"float32x{lanes}")) for load in loads]
             for row, start in enumerate(rows):
-                value = b.let(tirx.Broadcast(b.load(inputs, start + k), lanes))
+                value = b.let(tirx.Broadcast(b.load(inputs, start + k * input_step), lanes))
                 for v, weight in enumerate(panel_row):
                     at = ((chain * self.rows + row) * self.vectors + v) * lanes
                     b.store(self.sums, at, value * weight + b.load(self.sums, at, lanes))

@@ -3,9 +3,22 @@
 from tvm import tirx
 
 from ..board import Board
+from ..expr import Expr
 from ..kernel import Call, KernelBuilder
 from ..operators import Stage
 from .generic import Loop, item_count, stride_along, work_nest
+
+
+def transposed(b: KernelBuilder, rows: list[Expr]) -> list[Expr]:
+    """The columns of a square of vectors."""
+    rows, side, half = [b.let(row) for row in rows], len(rows), len(rows) // 2
+    for _ in range(side.bit_length() - 1):
+        rows = [
+            b.let(tirx.Shuffle([rows[i], rows[i + half]], [start + j // 2 + j % 2 * side for j in range(side)]))
+            for i in range(half)
+            for start in (0, half)
+        ]
+    return rows
 
 
 def transpose_kernel(stage: Stage, board: Board) -> Call | None:
@@ -36,14 +49,7 @@ def transpose_kernel(stage: Stage, board: Board) -> Call | None:
                 b.store(
                     tile, row * side + lane, b.value(source, {**at, along: at[along] + row, across: at[across] + lane})
                 )
-        rows, half = [b.let(b.load(tile, row * side, side)) for row in range(side)], side // 2
-        for _ in range(side.bit_length() - 1):
-            rows = [
-                b.let(tirx.Shuffle([rows[i], rows[i + half]], [start + j // 2 + j % 2 * side for j in range(side)]))
-                for i in range(half)
-                for start in (0, half)
-            ]
-        for row, values in enumerate(rows):
+        for row, values in enumerate(transposed(b, [b.load(tile, row * side, side) for row in range(side)])):
             b.store(tile, row * side, values)
             with b.vector(side) as lane:
                 here = {**at, across: at[across] + row, along: at[along] + lane}

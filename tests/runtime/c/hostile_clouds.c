@@ -70,7 +70,8 @@ static void check_pillars(const edgekit_grid *grid, const edgekit_cloud *cloud, 
     const size_t rows = (size_t)cloud->count + EDGEKIT_SLACK;
     float *sums = exactly(CELLS + 1, 4 * sizeof(float)), *features = exactly(rows * grid->feature_count, sizeof(float));
     int32_t *cells = exactly(rows, sizeof(int32_t)), count;
-    EXPECT(edgekit_pillars(grid, cloud, sums, features, cells, &count, frame) == EDGEKIT_OK && count <= cloud->count);
+    EXPECT(edgekit_point_rows(grid, cloud, NULL, CELLS, sums, features, cells, &count, frame) == EDGEKIT_OK &&
+           count <= cloud->count);
     for (int32_t i = 0; i < count; i++) EXPECT(cells[i] >= 0 && cells[i] < CELLS);
     for (int32_t i = 0; i < count * grid->feature_count; i++) EXPECT(isfinite(features[i]));
     free(sums), free(features), free(cells);
@@ -180,6 +181,6 @@ static int32_t drive(edgekit_surface_model model, edgekit_sweep_mode mode) {
 int main(int argc, char **argv) {
     state = strtoull(argv[argc - 1], NULL, 10);
     for (int model = EDGEKIT_MODEL_POINT; model <= EDGEKIT_MODEL_PLANE; model++)
-        for (int mode = EDGEKIT_ALL_FULL; mode <= EDGEKIT_ALL_THINNED; mode++) EXPECT(drive(model, mode) > 0);
+        for (int mode = EDGEKIT_ALL_FULL; mode <= EDGEKIT_ALL_RANDOM; mode++) EXPECT(drive(model, mode) > 0);
     return 0;
 }
