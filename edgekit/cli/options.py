@@ -9,7 +9,9 @@ from edgekit_runtime.sensors import SENSORS
 
 DEFAULT_SENSOR = "hdl64e"
 
-_LIDAR = typer.Option("--lidar", metavar="PATH", help="A scan (.bin, .pcd.bin, .npy, .ply) or a folder of scans.")
+_LIDAR = typer.Option(
+    "--lidar", metavar="PATH", help="A scan (.bin, .pcd.bin, .npy, .ply), a folder of them, or NUSCENES[@SCENES]."
+)
 Lidar = Annotated[Path, _LIDAR]
 OptionalLidar = Annotated[Path | None, _LIDAR]
 Poses = Annotated[
@@ -23,7 +25,7 @@ SensorName = Annotated[
 ]
 Labels = Annotated[
     Path | None,
-    typer.Option("--labels", metavar="PATH", help="Boxes for the scans: JSON lines, KITTI or Argoverse labels."),
+    typer.Option("--labels", metavar="PATH", help="Boxes for the scans: JSON lines, KITTI, Argoverse or nuScenes."),
 ]
 Events = Annotated[
     Path | None,

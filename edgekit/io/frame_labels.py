@@ -10,12 +10,33 @@ import numpy as np
 from edgekit_runtime import Box, EdgekitError
 
 from .calibration import Camera
+from .nuscenes import KeyFrame
 from .timeline import Timeline
 
 CLASSES = ("car", "pedestrian", "cyclist")
 NO_VELOCITY = (math.nan, math.nan)
+_SYNONYMS = {"vehicle": "car", "bicyclist": "cyclist"}
 
 Rectangle = tuple[float, ...]  # left, top, right, bottom, in pixels
+
+
+@dataclass(frozen=True, eq=False)
+class KittiObjects:
+    """The rows of a label or result file of KITTI's object benchmark, as written."""
+
+    names: np.ndarray  # (N,) in lower case
+    rows: np.ndarray  # (N, 14): truncation, occlusion, alpha, 2D box, h w l, x y z, rotation_y; a score may follow
+    image: Path | None = None  # of the frame, which need not exist
+
+
+@dataclass(frozen=True, eq=False)
+class NuScenesSample:
+    """A key frame's annotations as the benchmark takes them: in the global frame."""
+
+    key_frame: KeyFrame
+    boxes: tuple[Box, ...]  # of its ten classes, and hit by a LiDAR or radar point
+    attributes: tuple[str, ...]  # for each box; may be ""
+    racks: tuple[tuple[np.ndarray, Sequence[float]], ...]  # the 4x4 pose and the size of each bicycle rack
 
 
 @dataclass(frozen=True)
@@ -27,6 +48,7 @@ class FrameLabels:
     labelled: bool = True  # False: nobody looked at this scan, which is not the same as seeing nothing
     camera: Camera | None = None  # labels exist only in its view; None: all round
     dont_care: tuple[Rectangle, ...] = ()  # parts of that view that were left unlabelled
+    original: KittiObjects | NuScenesSample | None = None  # what a benchmark's own rules need
 
     def covers(self, xyz: np.ndarray) -> np.ndarray:
         """For (N, 3) positions: whether they lie in the region that was labelled."""
@@ -53,6 +75,7 @@ class RawLabels:
     objects: list[tuple[Box, Hashable]] = field(default_factory=list)
     camera: Camera | None = None
     dont_care: list[Rectangle] = field(default_factory=list)
+    original: KittiObjects | NuScenesSample | None = None
 
 
 def in_footprint(box: Box, xyz: np.ndarray) -> np.ndarray:
@@ -60,6 +83,11 @@ def in_footprint(box: Box, xyz: np.ndarray) -> np.ndarray:
     dx, dy = xyz[:, 0] - box.center[0], xyz[:, 1] - box.center[1]
     cos, sin = math.cos(box.yaw), math.sin(box.yaw)
     return (np.abs(cos * dx + sin * dy) <= box.size[0] / 2) & (np.abs(cos * dy - sin * dx) <= box.size[1] / 2)
+
+
+def class_name(label: str) -> str:
+    """edgekit's spelling of a class."""
+    return _SYNONYMS.get(label.lower(), label.lower())
 
 
 def label_box(name: object, center: Sequence[float], size: Sequence[float], yaw: float) -> Box:

@@ -10,8 +10,9 @@ from edgekit_runtime import EdgekitError
 
 from .calibration import Camera, raw_camera, read_camera
 from .files import blame, first_existing, number, read_rows, whole_number
-from .frame_labels import RawLabels, label_box, select_frames
+from .frame_labels import KittiObjects, RawLabels, label_box, select_frames
 from .scans import scan_name
+from .selection import name_key
 from .timeline import Timeline
 from .xml_files import child_text, read_xml
 
@@ -23,8 +24,8 @@ def read_kitti_text(files: list[Path], timeline: Timeline) -> list[RawLabels | N
     """One file a scan (object) or one file a drive (tracking); the rows' length tells which."""
     first_row = next((fields for file in files for _, fields in read_rows(file)), [])
     if len(first_row) < _TRACKING_FIELDS:
-        by_name = {_key(file.stem): file for file in files}
-        matched = (by_name.get(_key(scan_name(scan))) for scan in timeline.paths)
+        by_name = {name_key(file.stem): file for file in files}
+        matched = (by_name.get(name_key(scan_name(scan))) for scan in timeline.paths)
         return [_read_object(file) if file else None for file in matched]
     drive = timeline.paths[0].absolute().parent.name
     sequences = [file for file in files if file.stem == drive or len(files) == 1]
@@ -33,34 +34,39 @@ def read_kitti_text(files: list[Path], timeline: Timeline) -> list[RawLabels | N
     return _read_tracking(sequences[0], timeline)
 
 
-def _key(name: str) -> str:
-    return name.lower().lstrip("0")
-
-
-def _camera_for(labels: Path) -> Camera:
-    folder = labels.absolute().parent
-    name = labels.stem + ".txt"
+def camera_for(file: Path, stem: str | None = None) -> Camera:
+    """From the calibration that belongs to a label file or a scan."""
+    folder = file.absolute().parent
+    name = (stem or file.stem) + ".txt"
     candidates = [folder.parent / "calib" / name, folder / "calib" / name]
     calibration = first_existing([*candidates, folder / "calib.txt", folder.parent / "calib.txt"])
     if calibration is None:
-        raise EdgekitError(
-            f"{labels}: KITTI labels are in the camera's frame and need {candidates[0]}, which is missing"
-        )
+        raise EdgekitError(f"{file}: KITTI labels are in the camera's frame and need {candidates[0]}, which is missing")
     return read_camera(calibration)
 
 
 def _read_object(path: Path) -> RawLabels:
-    camera = _camera_for(path)
+    camera = camera_for(path)
     labels = RawLabels(camera=camera)
+    names, rows = [], []
     for place, fields in read_rows(path):
         with blame(place):
             _check_length(fields, _OBJECT_FIELDS)
             _add_row(labels, camera, fields, track=None)
+            names.append(fields[0].lower())
+            rows.append([number(field) for field in fields[1:_OBJECT_FIELDS]])
+    table = np.reshape(rows, (-1, _OBJECT_FIELDS - 1))
+    labels.original = KittiObjects(np.array(names, object), table, image_beside(path, path.stem))
     return labels
 
 
+def image_beside(file: Path, name: str) -> Path:
+    """Where the object benchmark has the picture of a scan or of a label file."""
+    return file.absolute().parent.parent / "image_2" / f"{name}.png"
+
+
 def _read_tracking(path: Path, timeline: Timeline) -> list[RawLabels | None]:
-    camera = _camera_for(path)
+    camera = camera_for(path)
     frames: dict[int, RawLabels] = defaultdict(lambda: RawLabels(camera=camera))
     for place, fields in read_rows(path):
         with blame(place):

@@ -11,26 +11,30 @@ import numpy as np
 from edgekit_runtime import Box, EdgekitError
 
 from .files import check_file, first_existing, list_files
-from .frame_labels import CLASSES, FrameLabels, RawLabels
+from .frame_labels import CLASSES, FrameLabels, RawLabels, class_name
 from .json_labels import read_argoverse, read_json_lines
 from .kitti_labels import read_kitti_text, read_tracklets
+from .nuscenes import is_nuscenes
+from .nuscenes_labels import read_annotations
 from .recording import Recording
+from .selection import split_selection
 from .timeline import Timeline, stamp_us
 
 _USUAL_NAMES = ("labels.jsonl", "label_2", "label_02", "tracklet_labels.xml", "per_sweep_annotations_amodal")
-_SYNONYMS = {"vehicle": "car", "bicyclist": "cyclist"}
 _BACKGROUND = {"on_road_obstacle"}  # cones and signs: a detection there is a real mistake
 _MAX_TRACK_GAP_US = 600_000
 
 
 def read_labels(path: str | os.PathLike[str], recording: Recording) -> list[FrameLabels]:
     """One entry for each scan of the recording."""
-    frames = _read_any(Path(path), recording.timeline)
+    source = split_selection(Path(path)).folder  # the recording has made the selection
+    frames = read_annotations(source, recording) if is_nuscenes(source) else _read_any(source, recording.timeline)
     if all(frame is None for frame in frames):
         raise EdgekitError(f"{path}: has no labels for any of the scans, such as {recording.timeline.paths[0].name}")
     if recording.poses is not None:
         _derive_velocities(frames, recording.poses, recording.timeline.times_us)
-    return [FrameLabels(labelled=False) if frame is None else _sort_by_class(frame) for frame in frames]
+    unlabelled = FrameLabels(labelled=False)
+    return [unlabelled if frame is None else _sort_by_class(frame) for frame in frames]
 
 
 def _read_any(path: Path, timeline: Timeline) -> list[RawLabels | None]:
@@ -59,10 +63,10 @@ def _sort_by_class(raw: RawLabels) -> FrameLabels:
     boxes: list[Box] = []
     ignored: list[Box] = []
     for box, _ in raw.objects:
-        name = _SYNONYMS.get(box.label.lower(), box.label.lower())
+        name = class_name(box.label)
         if name not in _BACKGROUND:
             (boxes if name in CLASSES else ignored).append(dataclasses.replace(box, label=name))
-    return FrameLabels(tuple(boxes), tuple(ignored), camera=raw.camera, dont_care=tuple(raw.dont_care))
+    return FrameLabels(tuple(boxes), tuple(ignored), True, raw.camera, tuple(raw.dont_care), raw.original)
 
 
 def _derive_velocities(frames: list[RawLabels | None], poses: np.ndarray, times_us: list[int]) -> None:

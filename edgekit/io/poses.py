@@ -1,6 +1,8 @@
 """Sensor-to-world poses, one for each scan."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +45,12 @@ def rotation_from_quaternion(wxyz: np.ndarray) -> np.ndarray:
     w, x, y, z = wxyz / length
     cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
     return np.eye(3) + 2 * w * cross + 2 * cross @ cross
+
+
+def pose_from_record(record: Mapping[str, Any]) -> np.ndarray:
+    """From `translation` and a w x y z `rotation`, as Argoverse and nuScenes store them."""
+    rotation = rotation_from_quaternion(np.array(numbers(record["rotation"], 4, "rotation")))
+    return _pose(rotation, numbers(record["translation"], 3, "translation"))
 
 
 def _pose(rotation: np.ndarray, translation: np.ndarray | list[float]) -> np.ndarray:
@@ -169,8 +177,7 @@ def _read_argoverse(folder: Path, files: list[Path], timeline: Timeline) -> np.n
             raise EdgekitError(f"{folder}: too few poses: no file is named after the time of {scan.name}")
         record = read_json(by_time[t_us])
         with blame(by_time[t_us]):
-            rotation = rotation_from_quaternion(np.array(numbers(record["rotation"], 4, "rotation")))
-            poses.append(_pose(rotation, numbers(record["translation"], 3, "translation")))
+            poses.append(pose_from_record(record))
     return np.array(poses)
 
 

@@ -1,16 +1,18 @@
 """A drive's scans with their poses and times, read one at a time."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from edgekit_runtime import Sensor, load_sensor
+from edgekit_runtime import EdgekitError, Sensor, load_sensor
 
+from .nuscenes import KeyFrame, is_nuscenes, read_sweeps
 from .poses import read_poses
-from .scans import check_scan, find_scans, read_scan
+from .scans import check_scan, find_scans, read_scan, scan_name
+from .selection import split_selection
 from .timeline import Timeline, make_timeline
 
 
@@ -30,6 +32,7 @@ class Recording:
     timeline: Timeline
     poses: np.ndarray | None  # (scans, 4, 4)
     sensor: Sensor
+    key_frames: Mapping[int, KeyFrame] = field(default_factory=dict)  # of nuScenes, by frame
 
     def __len__(self) -> int:
         return len(self.timeline.paths)
@@ -54,9 +57,31 @@ def open_recording(
     sensor: str | os.PathLike[str] | Sensor = "hdl64e",
 ) -> Recording:
     """Finds the scans and checks them and their poses, so that bad input is refused before any work starts."""
-    profile = load_sensor(sensor)
-    paths = find_scans(Path(lidar))
-    for path in paths:
+    recording = find_recording(lidar, poses, sensor)
+    for path in recording.timeline.paths:
+        if recording.key_frames and not path.exists():
+            raise EdgekitError(
+                f"{path}: is in the tables but not on disk; download the rest of the LiDAR files, "
+                "or choose the scenes that you have with FOLDER@SCENES"
+            )
         check_scan(path)
-    timeline = make_timeline(paths, profile.rate_hz)
+    return recording
+
+
+def find_recording(
+    lidar: str | os.PathLike[str],
+    poses: str | os.PathLike[str] | None = None,
+    sensor: str | os.PathLike[str] | Sensor = "hdl64e",
+) -> Recording:
+    """As open_recording, for work that needs no points: the scan files are not checked."""
+    profile, selection = load_sensor(sensor), split_selection(Path(lidar))
+    if is_nuscenes(selection.folder):
+        profile = load_sensor("hdl32e") if sensor == "hdl64e" else profile  # the default never fits these scans
+        timeline, own_poses, key_frames = read_sweeps(selection)
+        if poses is not None and not is_nuscenes(split_selection(Path(poses)).folder):
+            own_poses = read_poses(Path(poses), timeline, profile)
+        return Recording(timeline, own_poses, profile, key_frames)
+    paths = find_scans(selection.folder)
+    chosen = selection.choose("scan", [scan_name(path) for path in paths])
+    timeline = make_timeline([paths[place] for place in chosen], profile.rate_hz)
     return Recording(timeline, None if poses is None else read_poses(Path(poses), timeline, profile), profile)

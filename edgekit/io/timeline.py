@@ -19,7 +19,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 @dataclass(frozen=True)
 class Timeline:
-    paths: list[Path]
+    paths: Sequence[Path]
     numbers: list[int] | None  # each scan's place in its drive, if the file names give it
     times_us: list[int]
     has_clock: bool  # the times were recorded, not derived from the sensor's rate
