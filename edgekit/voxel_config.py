@@ -82,10 +82,8 @@ class VoxelBackbone(Table):
 
     @model_validator(mode="after")
     def _has_the_variant(self) -> Self:
-        if self.event_aware and not self.event_aware_levels:
-            raise ValueError("event_aware needs event_aware_levels")
-        if self.event_aware_levels and len(self.event_aware_levels) != len(self.levels):
-            raise ValueError("event_aware_levels must list as many levels as levels does")
+        if self.event_aware and len(self.event_aware_levels or ()) != len(self.levels):
+            raise ValueError("event_aware needs event_aware_levels, with as many levels as levels has")
         return self
 
     @property

@@ -57,3 +57,32 @@ def largest_difference_m(actual, expected):
         return np.array([*box.center, *box.size, *box.size[0] / 2 * np.array([np.cos(box.yaw), np.sin(box.yaw)])])
 
     return max(min(abs(lengths(a) - lengths(e)).max() for a in actual if a.label == e.label) for e in expected)
+
+
+def _tiny(source, *settings):
+    small = "groups=[['car'], ['truck', 'bus']]", "neck_width=18", "head_width=24", "max_candidates=60"
+    return [source, *(f"detector.{setting}" for setting in small + settings)]
+
+
+# A preset and its settings: the full-size designs, narrow, on grids that are not square.
+TINY_VOXEL = _tiny(
+    "centerpoint-voxel-nuscenes",
+    "range_m=[-9.6, -6.4, -5.0, 19.2, 9.6, 3.0]",
+    "cell_m=0.2",
+    "stages=[{width=24, stride=1, convs=2}, {width=40, convs=1}]",
+    "voxels.levels=[{width=8, blocks=1}, {width=20, blocks=1}, {width=20, blocks=1}, {width=33,blocks=1,pad_z=false}]",
+    "voxels.output_width=12",
+)
+TINY_PTV3 = _tiny(
+    "ptv3-nuscenes",
+    "range_m=[-9.6, -6.4, -3.0, 19.2, 9.6, 1.5]",
+    "cell_m=0.4",
+    "head_stride=2",
+    "stages=[{width=24, stride=1, convs=1}]",
+    "voxels.layer_m=0.3",
+    "voxels.levels=[{width=16, blocks=1}, {width=32, blocks=1}, {width=16, blocks=1}]",
+    "voxels.event_aware_levels=[{width=32, blocks=1}, {width=16, blocks=1}, {width=16, blocks=1}]",
+    "voxels.decoder=[{width=32, blocks=1}]",
+    "voxels.patch=16",
+    "voxels.output_width=24",
+)

@@ -19,7 +19,7 @@ static inline int32_t cell_at(const edgekit_lattice *lattice, int32_t x, int32_t
 
 static inline void mark(uint64_t *bits, int32_t cell) { bits[cell >> 6] |= (uint64_t)1 << (cell & 63); }
 
-static inline int32_t voxels_before(const uint64_t *bits, const int32_t *ranks, int32_t cell) {
+static inline int32_t voxels_before(const uint64_t *bits, const int32_t *ranks, uint32_t cell) {
     return ranks[cell >> 6] + __builtin_popcountll(bits[cell >> 6] & (((uint64_t)1 << (cell & 63)) - 1));
 }
 
@@ -97,6 +97,10 @@ edgekit_status edgekit_voxel_means(const float *rows, const int32_t *slots, int3
     return EDGEKIT_OK;
 }
 
+static inline int32_t divide(int32_t position, int32_t stride) {
+    return stride == 2 ? position >> 1 : position / stride;
+}
+
 edgekit_status edgekit_coarsen(const edgekit_stencil *stencil, const int32_t *fine_cells, int32_t fine_count,
                                uint64_t *table, int32_t *cells, int32_t *count, edgekit_frame *frame) {
     const edgekit_stencil s = *stencil;
@@ -106,8 +110,8 @@ edgekit_status edgekit_coarsen(const edgekit_stencil *stencil, const int32_t *fi
         const int32_t at[3] = {v.x + s.pad[0], v.y + s.pad[1], v.z + s.pad[2]};
         int32_t first[3], last[3];
         for (int axis = 0; axis < 3; axis++) {
-            first[axis] = MAX(at[axis] - s.kernel[axis] + s.stride[axis], 0) / s.stride[axis];
-            last[axis] = MIN(at[axis] / s.stride[axis], s.coarse.size[axis] - 1);
+            first[axis] = divide(MAX(at[axis] - s.kernel[axis] + s.stride[axis], 0), s.stride[axis]);
+            last[axis] = MIN(divide(at[axis], s.stride[axis]), s.coarse.size[axis] - 1);
         }
         for (int32_t y = first[1]; y <= last[1]; y++)
             for (int32_t x = first[0]; x <= last[0]; x++)
@@ -117,30 +121,47 @@ edgekit_status edgekit_coarsen(const edgekit_stencil *stencil, const int32_t *fi
     return EDGEKIT_OK;
 }
 
+/* One column of a voxel's taps, `plane` apart. Its lowest `below` taps lie under the lattice, and the next is at
+ * `cell`. `inside` has a bit for each from there on that lies in the lattice. */
+VINLINE void map_column(const uint64_t *bits, const int32_t *ranks, uint32_t cell, uint64_t inside, int32_t below,
+                        int32_t high, int32_t plane, int32_t *restrict taps) {
+    uint64_t column;
+    memcpy(&column, (const char *)bits + cell / 8, sizeof column);
+    column = (column >> cell % 8 & inside) << below;
+    int32_t next = voxels_before(bits, ranks, cell);
+#pragma GCC unroll 3
+    for (int32_t dz = 0; dz < high; dz++) {
+        const int32_t present = column >> dz & 1;
+        taps[dz * plane] = next | (present - 1);
+        next += present;
+    }
+}
+
 VINLINE void map_neighbours(const edgekit_stencil *stencil, const uint64_t *bits, const int32_t *cells, int32_t count,
-                            int32_t *restrict map, int32_t wide, int32_t long_, int32_t high) {
+                            int32_t *restrict map, int32_t wide, int32_t deep, int32_t high) {
     const edgekit_stencil s = *stencil;
-    const int32_t *ranks = (const int32_t *)(bits + bit_words(&s.fine)), plane = wide * long_;
+    const int32_t *ranks = (const int32_t *)(bits + bit_words(&s.fine)), *size = s.fine.size, plane = wide * deep;
     for (int32_t i = 0; i < count; i++, map += plane * high) {
         const voxel v = voxel_at(&s.coarse, cells[i]);
         const int32_t x0 = v.x * s.stride[0] - s.pad[0], y0 = v.y * s.stride[1] - s.pad[1];
-        const int32_t z0 = v.z * s.stride[2] - s.pad[2], z = MIN(MAX(z0, 0), s.fine.size[2]);
-        const uint64_t inside_z = ((uint64_t)1 << MAX(MIN(z0 + high, s.fine.size[2]) - z, 0)) - 1;
-        for (int32_t dy = 0; dy < long_; dy++)
-            for (int32_t dx = 0; dx < wide; dx++) {
-                const int32_t x = x0 + dx, y = y0 + dy;
-                const bool inside = (uint32_t)x < (uint32_t)s.fine.size[0] && (uint32_t)y < (uint32_t)s.fine.size[1];
-                const int32_t cell = inside ? cell_at(&s.fine, x, y, z) : 0;
-                uint64_t column;
-                memcpy(&column, (const char *)bits + (cell >> 3), sizeof column);
-                column = (column >> (cell & 7) & (inside ? inside_z : 0)) << MAX(-z0, 0);
-                int32_t next = voxels_before(bits, ranks, cell);
-                for (int32_t dz = 0; dz < high; dz++) {
-                    const int32_t present = column >> dz & 1;
-                    map[dz * plane + dy * wide + dx] = next | (present - 1);
-                    next += present;
-                }
-            }
+        const int32_t z0 = v.z * s.stride[2] - s.pad[2], z = MIN(MAX(z0, 0), size[2]), below = MAX(-z0, 0);
+        const uint64_t inside = ((uint64_t)1 << MAX(MIN(z0 + high, size[2]) - z, 0)) - 1;
+        const int32_t corner = cell_at(&s.fine, x0, y0, z);
+        if (x0 >= 0 && y0 >= 0 && x0 + wide <= size[0] && y0 + deep <= size[1]) {
+#pragma GCC unroll 3
+            for (int32_t dy = 0; dy < deep; dy++)
+#pragma GCC unroll 3
+                for (int32_t dx = 0; dx < wide; dx++)
+                    map_column(bits, ranks, corner + cell_at(&s.fine, dx, dy, 0), inside, below, high, plane,
+                               map + dy * wide + dx);
+            continue;
+        }
+        for (int32_t tap = 0; tap < plane; tap++) {
+            const int32_t x = x0 + tap % wide, y = y0 + tap / wide;
+            const bool exists = x >= 0 && y >= 0 && x < size[0] && y < size[1];
+            map_column(bits, ranks, exists ? cell_at(&s.fine, x, y, z) : 0, exists ? inside : 0, below, high, plane,
+                       map + tap);
+        }
     }
 }
 
@@ -152,6 +173,8 @@ edgekit_status edgekit_neighbours(const edgekit_stencil *stencil, const uint64_t
         map_neighbours(stencil, fine_table, cells, count, map, 2, 2, 2);
     else if (side == 3)
         map_neighbours(stencil, fine_table, cells, count, map, 3, 3, 3);
+    else if (side == 5)
+        map_neighbours(stencil, fine_table, cells, count, map, 5, 5, 5);
     else
         map_neighbours(stencil, fine_table, cells, count, map, k[0], k[1], k[2]);
     return EDGEKIT_OK;

@@ -1,7 +1,6 @@
 """The eventifier, the two CenterPoints and the compiler, on real scans."""
 
 import functools
-import itertools
 import statistics
 import subprocess
 import sys
@@ -13,42 +12,10 @@ import pytest
 import edgekit
 from edgekit.compile import compile_bundle
 from edgekit.config import load_pipeline
-from edgekit.io import open_recording
-from edgekit_runtime.stages import Window
+from tests.benchmarks.drives import full_window, last_cloud, there_and_back
 from tests.benchmarks.peers import ENGINES, race
 from tests.detectors import seeded_detector
 from tests.runtime.eventifier_reference import ReferenceEventifier
-
-SENSOR = edgekit.load_sensor("hdl64e")
-
-
-@pytest.fixture(scope="module")
-def kitti(shared):
-    folder = shared / "data" / "kitti_raw_0005"
-    return folder / "2011_09_26" / "2011_09_26_drive_0005_sync", folder / "poses_kissicp_DERIVED.txt"
-
-
-@pytest.fixture(scope="module")
-def scans(kitti):
-    return list(open_recording(*kitti, SENSOR))
-
-
-def there_and_back(scans):
-    """An endless drive over the scans, with no seam, so that the window stays full."""
-    for frame, scan in enumerate(itertools.cycle([*scans, *scans[-2:0:-1]])):
-        yield scan.points, scan.pose, frame * 100_000
-
-
-def full_window(bundle, scans, threads):
-    pipeline, drive = edgekit.load(bundle, threads=threads), there_and_back(scans)
-    for _ in range(11):
-        pipeline.push_scan(*next(drive))
-    return pipeline, lambda: pipeline.push_scan(*next(drive))
-
-
-def last_cloud(config, scans):
-    window = Window(SENSOR, config.window_settings())
-    return [window.push(scan.points, scan.pose, scan.t_us) for scan in scans][-1]
 
 
 def dense_peers(bundle, threads, pipeline):

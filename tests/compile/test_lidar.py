@@ -32,9 +32,9 @@ def drive():
     return list(simulate_drive(SENSOR, 3, seed=5))
 
 
-def assert_same_boxes_as_pytorch(bundle, model, config, drive):
-    window = Window(SENSOR, config.window_settings())
-    with edgekit.load(bundle) as pipeline:
+def assert_same_boxes_as_pytorch(bundle, model, config, drive, sensor=SENSOR):
+    window = Window(sensor, config.window_settings())
+    with edgekit.load(bundle, sensor=sensor) as pipeline:
         for scan in drive:
             cloud = window.push(scan.points, scan.pose, scan.t_us)
             expected = pytorch_boxes(model, config, cloud, window.to_detector)

@@ -52,3 +52,4 @@ def test_the_core_is_clean_under_the_sanitisers(tmp_path, cpu_flags):
     for seed in range(3):
         call(tmp_path / "hostile_clouds", seed)
         call(tmp_path / "hostile_streams", seed)
+        call(tmp_path / "hostile_voxels", seed)

@@ -60,6 +60,17 @@ def test_over_capacity_the_nearest_and_newest_points_stay(library):
         assert (len(ages), np.count_nonzero(ages == 0), round(float(ages.max()), 3)) == (1500, 900, 0.1)
 
 
+def test_random_sweeps_keep_as_many_points_as_thinned_ones_but_others(library):
+    rng, clouds = np.random.default_rng(5), {}
+    scans = [yard(rng, 3000, 1.7) for _ in range(2)]
+    for mode in ("NF", "NT", "NR"):
+        window = Window(SENSOR, load_pipeline("lidar", [f"window.mode={mode}"]).window_settings(), library)
+        cloud = [window.push(points, np.eye(4), 100_000 * frame) for frame, points in enumerate(scans)][-1]
+        clouds[mode] = [tuple(row) for row in cloud[cloud[:, 4] == 0].tolist()]
+    assert len(set(clouds["NR"])) == len(clouds["NT"]) < len(clouds["NF"]) and clouds["NR"] != clouds["NT"]
+    assert np.mean([clouds["NF"].index(row) for row in clouds["NR"]]) == pytest.approx(1500, rel=0.1)
+
+
 def test_invalid_points_and_the_vehicle_are_screened(library):
     window = new_window(library, dataclasses.replace(SENSOR, ego_box_m=(-1, -1, 2, 1), intensity_max=200))
     points = [[np.nan, 0, 0, 0], [0, 0, 0, 0], [1.5, 0.5, -1, 0], [5, 0, 0, 50], [6, 0, 0, np.nan], [7, 0, 0, 999]]

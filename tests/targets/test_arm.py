@@ -15,6 +15,7 @@ from edgekit.replay.events import EventReplay, EventRequest, Tick
 from edgekit.sim import write_drive
 from edgekit_export.reference import relative_error, run_reference
 from tests.detectors import largest_difference_m
+from tests.export.test_gather_gemms import CAPACITIES, sparse_model
 from tests.export.test_operators import FAMILIES
 from tests.onnx_models import Model
 from tests.ssla_weights import random_events, seeded_model
@@ -36,25 +37,35 @@ class Emulated(Replayer):
         yield ["qemu-aarch64", "-L", str(SYSROOT), str(self._runner)]
 
 
-def test_the_operators_match_onnx_runtime(tmp_path):
+def all_operators():
     m = Model()
     for family in FAMILIES:
         family(m)
-    (result,) = Emulated(m.compile(tmp_path, "arm64")).replay([Request(list(m.feeds.values()), wants_outputs=True)])
+    return m
+
+
+@pytest.mark.parametrize(("build", "settings"), [(all_operators, []), (sparse_model, CAPACITIES)])
+def test_the_operators_match_onnx_runtime(build, settings, tmp_path):
+    m = build()
+    (result,) = Emulated(m.compile(tmp_path, "arm64", settings)).replay(
+        [Request(list(m.feeds.values()), wants_outputs=True)]
+    )
     errors = {
         name: relative_error(result.outputs[name], a).max() for name, a in run_reference(m.proto(), m.feeds).items()
     }
     assert {name: error for name, error in errors.items() if error > 2e-5} == {}
 
 
-def test_the_preset_gives_the_hosts_boxes(lidar_bundle, tmp_path):
+@pytest.mark.parametrize("preset", ["lidar", "lidar-ptv3"])
+def test_the_preset_gives_the_hosts_boxes(preset, tmp_path):
     sensor = edgekit.load_sensor("vlp32c")
     write_drive(tmp_path / "drive", sensor, 2, seed=3)
     recording = open_recording(tmp_path / "drive", tmp_path / "drive" / "poses.txt", sensor)
-    compile_bundle("lidar", tmp_path / "bundle", "arm64")
+    for board in ("host", "arm64"):
+        compile_bundle(preset, tmp_path / board, board)
     host, arm = (
         list(r.replay(scan_requests(recording, 2), sensor))
-        for r in (Replayer(lidar_bundle), Emulated(tmp_path / "bundle"))
+        for r in (Replayer(tmp_path / "host"), Emulated(tmp_path / "arm64"))
     )
     assert arm[-1].frame.points == host[-1].frame.points
     assert largest_difference_m(arm[-1].frame.boxes, host[-1].frame.boxes) < 0.01

@@ -11,9 +11,11 @@ from ..expr import Expr, as_dim, ceil_div, index, round_up
 from ..kernel import Call, KernelBuilder, unravel
 from ..operators import PAIR_TILE, SparseConv, Tiling
 from ..tensor import ranges_of
+from .conv import LINE_FLOATS
 from .register_tile import RegisterTile, panels, register_tiles, step_cycles
 from .tiling import MAX_POINTER_ROWS
 
+GROUPS_AHEAD, PREFETCHED_FLOATS = 2, 32  # the processor fetches the rest of a longer row by itself
 PAIR_CYCLES = 1.5  # to unpack one, apart from adding its sums to the tile's
 
 
@@ -45,6 +47,10 @@ def gather_gemm_kernel(conv: SparseConv, board: Board) -> Call:
     def multiply(first: Expr, end: Expr | None, panel: Expr) -> None:
         """One register tile of pairs. With `end`, those from there on are spare."""
         places = [first + row if end is None else tirx.min(first + row, end - 1) for row in range(rows)]
+        for row in range(rows if end is None else 0):  # past the last pair this reads the buffer's slack
+            start = start_of(pair_at(first + GROUPS_AHEAD * rows + row))
+            for line in range(0, min(depth, PREFETCHED_FLOATS), LINE_FLOATS):
+                b.prefetch(inputs, start + line)
         tile = RegisterTile(b, rows, vectors)
         tile.multiply(inputs, [start_of(pair_at(place)) for place in places], weights, panel, depth, None, 0)
         for row, place in enumerate(places):

@@ -148,6 +148,12 @@ class StageSchedule:
             here = {**at, self.loops[-1].axis: start + lane}
             self.b.assign(self.output, here, self.b.value(self.body, here))
 
+    def lanes_of(self, width: int) -> Iterator[Expr]:
+        """A vector loop for each register of the width. LLVM takes a longer, odd vector apart element by element."""
+        for start in range(0, width, self.b.lanes):
+            with self.b.vector(min(self.b.lanes, width - start)) as lane:
+                yield start + lane
+
     def accumulate(self, sums: Expr, slot: Expr, value: Expr) -> None:
         assert self.stage.reduction
         self.b.store(sums, slot, COMBINERS[self.stage.reduction.kind](self.b.load(sums, slot), value))
@@ -155,7 +161,7 @@ class StageSchedule:
     def new_sums(self, width: int) -> Expr:
         assert self.stage.reduction
         sums = self.b.local(width, dtype_of(self.body))
-        with self.b.vector(width) as lane:
+        for lane in self.lanes_of(width):
             self.b.store(sums, lane, self.stage.reduction.start)
         return sums
 
@@ -171,10 +177,10 @@ class StageSchedule:
         sums = [self.new_sums(width) for _ in rows]
         with nest(b, self.reduced) as inner:
             for row_at, row_sums in zip(rows, sums, strict=True):
-                with b.vector(width) as lane:
+                for lane in self.lanes_of(width):
                     self.accumulate(row_sums, lane, b.value(self.body, {**row_at, **inner, axis: start + lane}))
         for row_at, row_sums in zip(rows, sums, strict=True):
-            with b.vector(width) as lane:
+            for lane in self.lanes_of(width):
                 self.finish_element({**row_at, axis: start + lane}, b.load(row_sums, lane))
 
     def reduce_along_vector(self, at: Mapping[Var, Expr], _start: Expr, _width: int) -> None:

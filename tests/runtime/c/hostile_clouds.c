@@ -2,7 +2,7 @@
  * the address sanitiser sees any access past it. */
 #define _POSIX_C_SOURCE 200809L
 #include "completion_stages.h"
-#include "expect.h"
+#include "hostile.h"
 
 #include <float.h>
 #include <math.h>
@@ -11,24 +11,12 @@
 enum { COLUMNS = 48, ROWS = 37, CELLS = COLUMNS * ROWS, SCAN_CAPACITY = 2001, WINDOW_CAPACITY = 3003, SCANS = 60 };
 enum { ORDINARY, SPECIAL, RANDOM_BITS, EDGES, ONE_A_CELL, ONE_SPOT, OVER_CAPACITY, EMPTY, KINDS };
 
-static uint64_t state = 1;
-
-static uint32_t next(void) { return (uint32_t)((state = state * 6364136223846793005u + 1442695040888963407u) >> 32); }
-static float uniform(float low, float high) { return low + (high - low) * (float)(next() >> 8) / (1 << 24); }
-
 static float special(void) {
     const float values[] = {NAN, INFINITY, -INFINITY, FLT_MAX, -FLT_MAX, 1e30f, 999999, 1e-42f, 0, -0.0f, 1, -7};
     return values[next() % (sizeof values / sizeof *values)];
 }
 
 static float next_to(float edge) { return nextafterf(edge, edge + (float)(next() % 3) - 1); }
-
-/* Not cleared: the core must not count on that. */
-static void *exactly(size_t count, size_t size) {
-    void *block;
-    EXPECT(posix_memalign(&block, EDGEKIT_ALIGNMENT, count * size) == 0);
-    return memset(block, 0xff, count * size);
-}
 
 static float coordinate(int kind, const edgekit_grid *grid, int32_t point, int axis) {
     const float low = grid->min_m[axis], high = grid->max_m[axis];

@@ -1,0 +1,98 @@
+/* Drives the voxel stages at the edges of their capacities, with buffers exactly as large as their contracts say. */
+#define _POSIX_C_SOURCE 200809L
+#include "hostile.h"
+#include "tiles.h"
+#include "voxel_stages.h"
+
+enum { CAPACITY = 301, PATCH = 16 };
+
+typedef struct {
+    edgekit_lattice lattice;
+    uint64_t *table;
+    int32_t *cells, count;
+} level;
+
+static level new_level(edgekit_lattice lattice) {
+    return (level){lattice, exactly(edgekit_table_words(&lattice), 8), exactly(lattice.capacity, 4)};
+}
+
+static int32_t *indices(size_t count) { return exactly(count + EDGEKIT_SLACK, 4); }
+
+static void check_map(const edgekit_stencil *stencil, const level *fine, const level *coarse) {
+    const int32_t taps = stencil->kernel[0] * stencil->kernel[1] * stencil->kernel[2], size = coarse->count * taps;
+    const int32_t groups = (coarse->count + PAIR_TILE - 1) / PAIR_TILE * taps;
+    int32_t *map = indices(size), *pairs = indices(size), *starts = exactly(groups + 1, 4), present = 0;
+    EXPECT(edgekit_neighbours(stencil, fine->table, coarse->cells, coarse->count, map) == EDGEKIT_OK);
+    for (int32_t i = 0; i < size; i++) {
+        EXPECT(map[i] >= -1 && map[i] < fine->count);
+        present += map[i] >= 0;
+    }
+    EXPECT(edgekit_list_pairs(map, coarse->count, taps, fine->count, pairs, starts) == EDGEKIT_OK);
+    EXPECT(starts[groups] == present && present >= coarse->count);
+    int32_t *parents = indices(fine->count);
+    EXPECT(edgekit_parents(map, coarse->count, taps, fine->count, parents) == EDGEKIT_OK);
+    free(map), free(pairs), free(starts), free(parents);
+}
+
+static void check_level(const level *l) {
+    const int32_t side = next() % 2 ? 3 : 5, pad = side / 2;
+    check_map(&(edgekit_stencil){l->lattice, l->lattice, {side, side, side}, {1, 1, 1}, {pad, pad, pad}}, l, l);
+    uint64_t *keys = exactly(2 * (size_t)l->count, 8);
+    int32_t *patches = exactly((l->count + PATCH - 1) / PATCH * PATCH, 4), *places = exactly(l->count, 4), count;
+    EXPECT(edgekit_serialise(&l->lattice, next() % 4, PATCH, l->cells, l->count, keys, patches, &count, places) == 0);
+    for (int32_t i = 0; i < l->count; i++) EXPECT(patches[places[i]] == i);
+    free(keys), free(patches), free(places);
+}
+
+/* Each point has a voxel of its own, and the first and last cells are among them. */
+static void drive(int32_t points) {
+    const int32_t columns = 2 * (9 + next() % 9), rows = 2 * (5 + next() % 9), layers = 3 + next() % 40;
+    const int32_t size = columns * rows * layers, kept = points < CAPACITY ? points : CAPACITY;
+    const edgekit_grid grid = {{0, 0, 0}, {columns, rows, layers},      1,     columns, rows,
+                               2,         {EDGEKIT_Z, EDGEKIT_MEAN_DX}, layers};
+    edgekit_cloud cloud = {.count = points};
+    for (int plane = 0; plane < EDGEKIT_PLANES; plane++) cloud.planes[plane] = exactly(points + EDGEKIT_SLACK, 4);
+    for (int32_t i = 0; i < points; i++) {
+        const int32_t cell = points > 1 ? (int32_t)((int64_t)i * (size - 1) / (points - 1)) : 0;
+        const int32_t values[EDGEKIT_PLANES] = {cell / layers % columns, cell / layers / columns, cell % layers, 0,
+                                                -i / 99};
+        for (int plane = 0; plane < EDGEKIT_PLANES; plane++) cloud.planes[plane][i] = (float)values[plane] + 0.5f;
+    }
+
+    edgekit_frame frame = {.struct_size = sizeof frame};
+    level fine = new_level((edgekit_lattice){{columns, rows, layers}, CAPACITY, {uniform(-50, 50), uniform(0, 9)}});
+    int32_t *cells = indices(points), *slots = indices(points), *row_slots = indices(points), count;
+    EXPECT(edgekit_locate(&grid, &cloud, cells) == EDGEKIT_OK);
+    EXPECT(edgekit_voxelise(&fine.lattice, &cloud, cells, slots, fine.table, fine.cells, &fine.count, &frame) == 0);
+    EXPECT(fine.count == kept && frame.points_over_capacity == points - kept);
+    uint8_t *taken = exactly(kept, 1);
+    float *sums = exactly(kept + 1, 16), *features = exactly(2 * (points + EDGEKIT_SLACK), 4),
+          *means = exactly(kept, 8);
+    EXPECT(edgekit_cap_points(&cloud, slots, kept, 1, taken, cells) == EDGEKIT_OK);
+    EXPECT(edgekit_point_rows(&grid, &cloud, cells, kept, sums, features, row_slots, &count, &frame) == 0 &&
+           count == kept);
+    EXPECT(edgekit_voxel_means(features, row_slots, count, 2, kept, sums, means) == EDGEKIT_OK);
+    for (int32_t i = 0; i < kept; i++) EXPECT(means[2 * i] == fine.cells[i] % layers + 0.5f && means[2 * i + 1] == 0);
+    check_level(&fine);
+
+    for (int32_t side = 2; side <= 3; side++) {
+        level coarse =
+            new_level((edgekit_lattice){{columns / 2, rows / 2, (layers + 1) / 2}, 1 + next() % 999, {3, 3}});
+        const edgekit_stencil down = {
+            fine.lattice, coarse.lattice, {side, side, side}, {2, 2, 2}, {side - 2, side - 2, 0}};
+        EXPECT(edgekit_coarsen(&down, fine.cells, fine.count, coarse.table, coarse.cells, &coarse.count, &frame) == 0);
+        check_map(&down, &fine, &coarse);
+        check_level(&coarse);
+        free(coarse.table), free(coarse.cells);
+    }
+    for (int plane = 0; plane < EDGEKIT_PLANES; plane++) free(cloud.planes[plane]);
+    free(fine.table), free(fine.cells), free(cells), free(slots), free(row_slots);
+    free(taken), free(sums), free(features), free(means);
+}
+
+int main(int argc, char **argv) {
+    state = strtoull(argv[argc - 1], NULL, 10);
+    const int32_t counts[] = {0, 1, PATCH, PAIR_TILE, CAPACITY - 1, CAPACITY, CAPACITY + 1, 540};
+    for (int i = 0; i < 40; i++) drive(counts[i % 8]);
+    return 0;
+}
