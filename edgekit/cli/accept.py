@@ -110,7 +110,7 @@ def accept(
         progress=show_progress,
     )
     _print_report(report)
-    if lidar and not poses and replayer.detects:
+    if isinstance(source, Recording) and source.poses is None and replayer.detects:
         print(NO_POSES)
     print(f"{report.verdict.upper()}: {output / 'report.html'}")
     raise typer.Exit(EXIT_CODES[report.verdict])

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import sys
 from collections import Counter
@@ -71,7 +72,7 @@ def run(
         _check_clouds(replayer, clouds, output, lidar)
     scans = source.timeline.paths if isinstance(source, Recording) else []
     profiles = [Path(name) for name in (sensor, camera) if name]
-    _check_not_input(output, [poses, tensors, events, *profiles, *scans, *bundle.iterdir()])
+    check_not_input(output, itertools.chain([poses, tensors, events, *profiles], scans, bundle.iterdir()))
     terminal = sys.stderr if is_stdout(output) else sys.stdout
     if isinstance(source, list):
         if realtime:
@@ -113,7 +114,7 @@ def _check_clouds(replayer: "Replayer", clouds: Path, output: Path, lidar: Path 
         raise EdgekitError(f"{output}: is in the way of --clouds {clouds}; choose another output")
 
 
-def _check_not_input(output: Path, inputs: Iterable[Path | None]) -> None:
+def check_not_input(output: Path, inputs: Iterable[Path | None]) -> None:
     if output.is_file() and any(path and path.exists() and path.samefile(output) for path in inputs):
         raise EdgekitError(f"{output}: is an input, which would be lost; choose another output")
 

@@ -22,7 +22,7 @@ from edgekit_runtime.atomic import is_stdout
 
 from .options import DEFAULT_SENSOR, Labels, OptionalLidar, Poses, SensorName
 from .replaying import refuse_without
-from .run import _check_not_input
+from .run import check_not_input
 
 if TYPE_CHECKING:
     from edgekit.score import BoxTable, KittiScore, NuScenesScore
@@ -65,7 +65,7 @@ def score(
     lidar = lidar or (_scans_beside(labels) if labels else None)
     refuse_without(lidar, "--lidar", {"--poses": poses, "--submission": submission})
     if submission:
-        _check_not_input(submission, [results, poses, Path(sensor), *_files_of(labels), *_files_of(lidar)])
+        check_not_input(submission, [results, poses, Path(sensor), *_files_of(labels), *_files_of(lidar)])
 
     boxes = None if lidar else read_results(results)
     recording = find_recording(lidar, poses, sensor) if lidar else _numbered_scans(len(boxes or ()))

@@ -71,7 +71,7 @@ def scan_requests(recording: Recording, frames: int, wants_clouds: bool = False)
     """Scans at their recorded intervals, starting again from the first as often as `frames` needs."""
     period_ns = round(1e9 / recording.sensor.rate_hz)
     gaps_ns = (1000 * gap_us for gap_us in np.diff(recording.timeline.times_us).tolist())
-    intervals_ns = [gap if gap <= MAX_GAP_PERIODS * period_ns else period_ns for gap in gaps_ns] + [period_ns]
+    intervals_ns = [gap if 0 <= gap <= MAX_GAP_PERIODS * period_ns else period_ns for gap in gaps_ns] + [period_ns]
     arrival_ns = period_ns  # leaves time to read ahead before the first frame too
     for count in range(frames):
         index = count % len(recording)
