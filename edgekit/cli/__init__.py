@@ -8,18 +8,20 @@ import typer
 
 from edgekit_runtime import EdgekitError
 
-from . import accept, boards, compile, demo, eventify, inspect, run, simulate, train
+from . import accept, boards, compile, demo, eventify, inspect, run, score, simulate, study, train
 
 COMMANDS = (
     demo.demo,
     compile.compile,
     run.run,
     accept.accept,
+    score.score,
     boards.boards,
     inspect.inspect,
     eventify.eventify,
     simulate.simulate,
     train.train,
+    study.study,
 )
 
 EXIT_BAD_INPUT = 2

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,6 +27,11 @@ class SimulatedScan:
     t_us: int
     boxes: list[Box]  # cars, pedestrians, cyclists, vans and trucks that MIN_RETURNS or more points lie on
     hidden: list[Box]  # the others
+
+    @property
+    def labels(self) -> list[Box]:
+        """All boxes, with the hidden ones under that name, which scoring ignores."""
+        return [*self.boxes, *(replace(box, label="hidden") for box in self.hidden)]
 
 
 def simulate_drive(sensor: Sensor, frames: int, seed: int) -> Iterator[SimulatedScan]:

@@ -1,6 +1,5 @@
 """Saves a simulated drive in the formats that `run`, `accept` and `train` read."""
 
-import dataclasses
 import json
 import os
 from pathlib import Path
@@ -23,8 +22,8 @@ def write_drive(folder: str | os.PathLike[str], sensor: Sensor, frames: int, see
         for frame, scan in enumerate(simulate_drive(sensor, frames, seed)):
             scan.points.tofile(new / "scans" / f"{frame:06}.bin")
             print(*scan.pose[:3].ravel().tolist(), file=poses)
-            boxes = [*scan.boxes, *(dataclasses.replace(box, label="hidden") for box in scan.hidden)]
-            line = {"kind": "lidar", "frame": frame, "t_us": scan.t_us, "boxes": [box_to_dict(box) for box in boxes]}
+            boxes = [box_to_dict(box) for box in scan.labels]
+            line = {"kind": "lidar", "frame": frame, "t_us": scan.t_us, "boxes": boxes}
             print(json.dumps(line), file=labels)
 
 

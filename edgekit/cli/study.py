@@ -1,0 +1,82 @@
+"""edgekit study"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgekit_runtime import EdgekitError, load_sensor
+
+from .options import DEFAULT_SENSOR, Labels, OptionalLidar, Poses, SensorName
+from .replaying import refuse_without
+
+TEST_SHARE = 0.3
+
+
+def study(
+    source: Annotated[
+        str, typer.Argument(metavar="SOURCE", help="A preset (lidar-voxel, lidar-ptv3, lidar) or a pipeline TOML file.")
+    ],
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The folder to write.")],
+    lidar: OptionalLidar = None,
+    poses: Poses = None,
+    labels: Labels = None,
+    sensor: SensorName = DEFAULT_SENSOR,
+    weights: Annotated[
+        list[str] | None,
+        typer.Option(metavar="BACKBONE=FILE", help="Weights, or a preset's, for plain or event-aware: no training."),
+    ] = None,
+    steps: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The batches that each backbone learns from.")
+    ] = 10_000,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Seeds the training.")] = 0,
+    drives: Annotated[
+        int,
+        typer.Option(min=1, max=10_000, metavar="N", help="Short drives, or stretches of the recording, to test on."),
+    ] = 20,
+    test_share: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help=f"The end of the recording that is tested on.  [default: {TEST_SHARE}]"),
+    ] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the pipeline.")
+    ] = None,
+) -> None:
+    """Measure what event sweeps cost and gain, as the Event-LiDAR paper does, on simulated drives or your recording.
+
+    A study that was stopped keeps its training when the same command is given again.
+    """
+    refuse_without(lidar, "--lidar", {"--poses": poses, "--labels": labels, "--test-share": test_share})
+    if lidar and not labels:
+        raise EdgekitError("a study of a recording needs --labels; leave out --lidar to simulate")
+    if test_share is not None and not 0 < test_share <= 1:
+        raise EdgekitError(f"--test-share must be above 0 and at most 1, not {test_share}")
+    given = _given_weights(weights or [])
+
+    from edgekit.study.command import JSON_FILE, MARKDOWN_FILE, run_study
+    from edgekit.study.drives import recorded_data, simulated_data
+    from edgekit.study.networks import find_backbones
+    from edgekit.study.tables import as_markdown
+
+    backbones = find_backbones(source, settings or (), given)
+    config = backbones[0].config
+    if lidar and labels:
+        data = recorded_data(config, lidar, poses, labels, sensor, drives, test_share or TEST_SHARE)
+    else:
+        data = simulated_data(load_sensor(sensor), config.window.sweeps, drives)
+    result = run_study(backbones, given, data, output, steps, seed, lambda line: print(line, file=sys.stderr))
+    print(f"{as_markdown(result)}\nWrote {output / JSON_FILE} and {output / MARKDOWN_FILE}")
+
+
+def _given_weights(entries: list[str]) -> dict[str, Path]:
+    from edgekit.config import PRESETS
+
+    files = {}
+    for entry in entries:
+        backbone, equals, file = entry.partition("=")
+        if not equals:
+            raise EdgekitError(f"--weights needs BACKBONE=FILE, such as plain={entry}")
+        path, shipped = Path(file).expanduser(), PRESETS / f"{file}.safetensors"
+        files[backbone] = shipped if shipped.is_file() and not path.is_file() else path
+    return files

@@ -1,0 +1,1 @@
+"""The Event-LiDAR paper's study: what thinning the sweeps costs and gains."""
