@@ -17,7 +17,7 @@ from edgekit_targets.board import describe
 from .completion_config import CompletionConfig
 from .detector_config import DetectorConfig
 from .event_config import EventsConfig
-from .table import Table, merged
+from .table import Table, merged, off_by_default
 
 PRESETS = Path(__file__).parent / "presets"
 STAGES = ("detector", "completion", "events")  # the tables that have weights
@@ -47,6 +47,7 @@ class WindowConfig(Table):
     max_scan_points: PointCount = 300_000
     max_points: PointCount = 1_500_000
     max_gap_ms: float = Field(500.0, gt=0, le=1e9)
+    clear_older_m: float = off_by_default(0.0, ge=0, le=1e3)
 
     @model_validator(mode="after")
     def _holds_a_scan(self) -> Self:
@@ -88,6 +89,8 @@ class PipelineConfig(Table):
             "max_gap_us": max_gap_us,
             "ground_z_m": self.detector.ground_z_m,
             "intensity_max": self.detector.intensity_max,
+            "frame_yaw_deg": self.detector.frame_yaw_deg,
+            "clear_older_m": self.window.clear_older_m,
         }
 
 

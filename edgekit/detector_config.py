@@ -9,10 +9,11 @@ from pydantic import Field, model_validator
 from edgekit_runtime.errors import unknown_name
 from edgekit_runtime.stages import FEATURES
 
-from .table import Table, Width
+from .table import Table, Width, off_by_default
 from .voxel_config import PTv3Config, Pyramid, SparseConvConfig
 
 MAX_GRID_SIDE = 4096
+Range = tuple[float, float, float, float, float, float]  # x, y, z minimum, then maximum
 
 
 class StageConfig(Table):
@@ -21,29 +22,48 @@ class StageConfig(Table):
     convs: int = Field(ge=1, le=32)
 
 
+class CheckpointConfig(Table):
+    """Whose checkpoints the pipeline describes. A choice that is left out is the file's own, or else the stock one."""
+
+    project: Literal["openpcdet", "mmdet3d", "mmdet3d-0.x", "original"]
+    legacy_pillars: bool | None = None
+    transposed_1x1_neck: bool | None = None
+
+
 class DetectorConfig(Table):
+    """A pipeline for a user's own ONNX network may leave out the stages and the widths."""
+
     weights: Path | None = None
     groups: list[Annotated[list[str], Field(min_length=1)]] = Field(min_length=1, max_length=16)
-    range_m: tuple[float, float, float, float, float, float]  # x, y, z minimum, then maximum
+    range_m: Range
     cell_m: float = Field(gt=0)
     ground_z_m: float = 0.0
+    frame_yaw_deg: float = off_by_default(0.0, ge=-360, le=360)
     intensity_max: float = Field(1.0, gt=0)
     features: list[str] = Field(min_length=1, max_length=len(FEATURES))
     max_cell_points: int | None = Field(None, ge=1, le=255)
     pillar_width: Width | None = None
+    pillar_layers: Literal[1, 2] = off_by_default(1)
+    empty_slots: bool = off_by_default(False)
+    filter_z: bool = off_by_default(True)
     voxels: Annotated[SparseConvConfig | PTv3Config, Field(discriminator="backbone")] | None = None
-    stages: list[StageConfig] = Field(min_length=1, max_length=8)
+    stages: list[StageConfig] = off_by_default([], min_length=1, max_length=8)
     neck: Literal["concat", "add"] = "concat"
-    neck_width: Width
+    neck_width: Width = off_by_default(0)
     head_stride: int = Field(4, ge=1)
-    head_width: Width
+    head_width: Width = off_by_default(0)
     head: Literal["branches", "joint"] = "branches"
     axis: bool = False
+    velocity: bool = off_by_default(True)
     min_score: float = Field(0.1, gt=0, lt=1)
     peaks_only: bool = False
+    best_class_only: bool = off_by_default(False)
     max_candidates: int = Field(500, ge=1, le=10_000)
     max_boxes: int = Field(83, ge=1, le=10_000)
     max_iou: float = Field(0.2, ge=0, le=1)
+    circle_nms_m2: tuple[Annotated[float, Field(gt=0, le=1e6)], ...] = off_by_default(())
+    center_range_m: Range | None = off_by_default(None)
+    checkpoint: CheckpointConfig | None = off_by_default(None)
 
     @property
     def classes(self) -> list[str]:
@@ -75,11 +95,23 @@ class DetectorConfig(Table):
     def total_stride(self) -> int:
         """Of the coarsest level or stage."""
         coarsest_level = 2 ** (len(self.voxels.levels) - 1) if self.voxels else 1
-        return max(self.image_stride * math.prod(stage.stride for stage in self.stages), coarsest_level)
+        return max(self.stages_stride, coarsest_level)
+
+    @property
+    def stages_stride(self) -> int:
+        if not self.stages:
+            return max(self.image_stride, self.head_stride)
+        return self.image_stride * math.prod(stage.stride for stage in self.stages)
+
+    @property
+    def branches(self) -> dict[str, int]:
+        """The channels of a box: offset in cells, z, log size, sine and cosine of the yaw, and of twice the yaw."""
+        optional = {name: 2 for name in ("velocity", "axis") if getattr(self, name)}
+        return {"offset": 2, "z": 1, "size": 3, "yaw": 2} | optional
 
     @property
     def box_channels(self) -> int:
-        return 12 if self.axis else 10
+        return sum(self.branches.values())
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -88,9 +120,12 @@ class DetectorConfig(Table):
                 raise ValueError(unknown_name("feature", name, FEATURES))
         if len(set(self.classes)) < len(self.classes):
             raise ValueError("a class is listed twice in groups")
-        if (self.pillar_width is None) == (self.voxels is None):
+        sizes = {"stages": self.stages, "neck_width": self.neck_width, "head_width": self.head_width}
+        if any(sizes.values()) and (missing := [name for name, size in sizes.items() if not size]):
+            raise ValueError(f"the network also needs {' and '.join(missing)}")
+        if self.stages and (self.pillar_width is None) == (self.voxels is None):
             raise ValueError("give either pillar_width or a [detector.voxels] table")
-        stages_stride, total_stride = self.image_stride * math.prod(s.stride for s in self.stages), self.total_stride
+        stages_stride, total_stride = self.stages_stride, self.total_stride
         if self.head_stride & (self.head_stride - 1) or self.head_stride > stages_stride:
             raise ValueError(f"head_stride must be a power of two up to the stages' stride, {stages_stride}")
         if self.range_m[2] >= self.range_m[5]:
@@ -109,6 +144,20 @@ class DetectorConfig(Table):
             _ = self.pyramid  # refuses what does not fit
         return self
 
+    @model_validator(mode="after")
+    def _options_fit(self) -> Self:
+        if self.voxels and (self.pillar_layers > 1 or self.empty_slots or not self.filter_z):
+            raise ValueError("pillar_layers, empty_slots and filter_z are for pillars, not voxels")
+        if self.empty_slots and not self.max_cell_points:
+            raise ValueError("empty_slots needs max_cell_points")
+        if self.pillar_layers > 1 and self.pillar_width == 1:
+            raise ValueError("two pillar_layers need a pillar_width of at least 2")
+        if self.circle_nms_m2 and len(self.circle_nms_m2) != len(self.groups):
+            raise ValueError(f"circle_nms_m2 needs a value for each of the {len(self.groups)} groups, or none")
+        if self.center_range_m and any(self.center_range_m[i] >= self.center_range_m[3 + i] for i in range(3)):
+            raise ValueError("center_range_m must be x, y, z minimum, then x, y, z maximum")
+        return self
+
     def grid_settings(self) -> dict[str, Any]:
         """The fields of an edgekit_grid."""
         rows, columns = self.grid_shape
@@ -121,6 +170,7 @@ class DetectorConfig(Table):
             "feature_count": len(self.features),
             "features": [FEATURES.index(name) for name in self.features],
             "layers": self.layers,
+            "any_z": int(not self.filter_z),
         }
 
     def head_settings(self) -> list[dict[str, Any]]:
@@ -140,6 +190,11 @@ class DetectorConfig(Table):
                 "max_boxes": self.max_boxes,
                 "max_iou": self.max_iou,
                 "channels": self.box_channels,
+                "no_velocity": int(not self.velocity),
+                "best_class_only": int(self.best_class_only),
+                "circle_m2": self.circle_nms_m2[index] if self.circle_nms_m2 else 0.0,
+                "limits_center": int(self.center_range_m is not None),
+                "center_range_m": list(self.center_range_m or (0.0,) * 6),
             }
-            for group in self.groups
+            for index, group in enumerate(self.groups)
         ]

@@ -12,6 +12,11 @@ from edgekit_targets.board import describe
 Width = Annotated[int, Field(ge=1, le=2048)]
 
 
+def off_by_default(default: Any, **limits: Any) -> Any:
+    """A field that dumps leave out unless it is used, so that it changes no other pipeline's manifest or recipe."""
+    return Field(default, exclude_if=lambda value: value == default, **limits)
+
+
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, serialize_by_alias=True)
 

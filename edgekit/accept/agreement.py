@@ -28,6 +28,17 @@ class Decisions:
     max_boxes: int
     peak_reach_m: float  # boxes this near may come from neighbouring cells, of which only the best is a candidate
     contenders: Callable[[], Sequence[Box]]  # all boxes that the reference could have chosen; costly
+    circle_m2: float = 0.0  # if positive, centres within this squared distance suppress, in place of overlap
+
+    def suppresses(self, first: Box, second: Box) -> bool:
+        if self.circle_m2:
+            return _distance_m(first, second) ** 2 <= self.circle_m2
+        return _iou(first, second) > self.max_iou
+
+    def is_borderline(self, first: Box, second: Box) -> bool:
+        if self.circle_m2:
+            return abs(_distance_m(first, second) - math.sqrt(self.circle_m2)) <= TOLERANCE
+        return (iou := _iou(first, second)) > 0 and abs(iou - self.max_iou) <= TOLERANCE
 
 
 @dataclass
@@ -80,7 +91,9 @@ def _gaps_m(rows: Sequence[Box], columns: Sequence[Box]) -> Array:
     def vectors(boxes: Sequence[Box]) -> Array:
         fronts = ((math.cos(box.yaw) * box.size[0] / 2, math.sin(box.yaw) * box.size[0] / 2, 0) for box in boxes)
         parts = [(box.center, box.size, front, (*box.velocity, 0)) for box, front in zip(boxes, fronts, strict=True)]
-        return np.reshape(parts, (-1, 4, 3))
+        values = np.reshape(parts, (-1, 4, 3))
+        values[:, 3] = np.nan_to_num(values[:, 3])  # a head without velocity gives NaN
+        return values
 
     gaps_m = np.full((len(rows), len(columns)), math.inf)
     scores, labels = np.array([box.score for box in columns]), np.array([box.label for box in columns], str)
@@ -104,7 +117,7 @@ def _count_excused(lone: tuple[list[Box], list[Box]], kept: Sequence[Sequence[Bo
     for side, box in sorted(both, key=lambda pair: -pair[1].score):  # best first, as suppression goes
         other = 1 - side
         if _near_decision(box, kept[other], sides[other], decisions) or any(
-            _iou(box, suppressor) > decisions.max_iou for suppressor in excused[other]
+            decisions.suppresses(box, suppressor) for suppressor in excused[other]
         ):
             excused[side].append(box)
     return sum(map(len, excused))
@@ -119,10 +132,9 @@ def _near_decision(box: Box, others: Sequence[Box], lone_others: Sequence[Box], 
     return (
         box.score <= cut + TOLERANCE
         or any(
-            _iou(box, rival) > decisions.max_iou or _distance_m(box, rival) <= decisions.peak_reach_m
-            for rival in rivals
+            decisions.suppresses(box, rival) or _distance_m(box, rival) <= decisions.peak_reach_m for rival in rivals
         )
-        or any((iou := _iou(box, other)) > 0 and abs(iou - decisions.max_iou) <= TOLERANCE for other in stronger)
+        or any(decisions.is_borderline(box, other) for other in stronger)
     )
 
 

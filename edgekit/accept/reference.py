@@ -41,7 +41,12 @@ class LidarReference:
 
     def detect(self) -> "ReferenceFrame":
         """In the last scan pushed."""
-        return ReferenceFrame(self, run_session(self.sessions["trunk"], self._front_end(self._cloud)))
+        return ReferenceFrame(self, self.run("trunk", self._front_end(self._cloud)))
+
+    def run(self, network: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """On those of the arrays that the network takes."""
+        session = self.sessions[network]
+        return run_session(session, {port.name: arrays[port.name] for port in session.get_inputs()})
 
 
 class ReferenceFrame:
@@ -81,6 +86,7 @@ class ReferenceFrame:
             max_boxes=head["max_boxes"],
             peak_reach_m=3 * head["cell_m"] if head["peaks_only"] else 0.0,
             contenders=lambda: self._contenders(group, max(min_score - TOLERANCE, 1e-9)),
+            circle_m2=head.get("circle_m2", 0.0),
         )
 
     def _contenders(self, group: int, min_score: float) -> list[Box]:
@@ -89,11 +95,12 @@ class ReferenceFrame:
             return []
         most = _SPARE_CANDIDATES * self._heads[group]["max_candidates"]
         logit = np.log(min_score / (1 - min_score))
-        return self._unsuppressed(group, {"min_logit": logit, "max_candidates": most, "peaks_only": 0})
+        changes = {"min_logit": logit, "max_candidates": most, "peaks_only": 0, "best_class_only": 0}
+        return self._unsuppressed(group, changes)
 
     def _unsuppressed(self, group: int, changes: dict[str, Any]) -> list[Box]:
         heads = list(self._heads)
-        head = heads[group] | changes
+        head = heads[group] | changes | {"circle_m2": 0.0, "limits_center": 0}
         heads[group] = head | {"max_boxes": head["max_candidates"], "max_iou": np.inf}
         return self._decode(self._select(heads))[group]
 
@@ -101,8 +108,8 @@ class ReferenceFrame:
         return [Candidates(self._trunk[f"heatmap_{group}"], head) for group, head in enumerate(heads)]
 
     def _regress(self, cells: list[Array]) -> dict[str, Array]:
-        inputs = {"shared": self._trunk["shared"]} | {f"cells_{group}": chosen for group, chosen in enumerate(cells)}
-        return run_session(self._reference.sessions["regression"], inputs)
+        chosen = {f"cells_{group}": rows for group, rows in enumerate(cells)}
+        return self._reference.run("regression", {**self._trunk, **chosen})
 
     def _decode(self, candidates: list[Candidates]) -> list[list[Box]]:
         rows = self._regress([group.cells for group in candidates])

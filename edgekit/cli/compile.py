@@ -40,6 +40,8 @@ def compile(
     print(
         f"{output}: {manifest['source']} for {manifest['board']['name']}, {memory['weight_bytes']} of weights{buffers}"
     )
+    if (origin := manifest.get("detector_source")) and "project" in origin:
+        print(f"detector: imported from {origin['project']}, with sizes as {origin['size']} and {origin['angle']}")
     if completion := manifest.get("completion"):
         print(
             f"completion: {completion['input_points']:,} points in, by {completion['sampler']} sampling; "

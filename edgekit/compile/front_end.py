@@ -13,6 +13,7 @@ from edgekit_export.graph import Graph
 from edgekit_export.memory import SLACK_BYTES
 from edgekit_runtime.native import check, ffi, host_library, new_struct, pointer
 from edgekit_runtime.stages import CloudView
+from edgekit_targets.expr import as_dim
 from edgekit_targets.operators import CoreCall, Out, Struct
 from edgekit_targets.tensor import Array, Count, Tensor, count_of, tensor_scope
 
@@ -40,7 +41,11 @@ class _Level:
 
 
 def add_front_end(graph: Graph, config: DetectorConfig, max_points: int) -> dict[str, Input]:
-    return _Builder(graph, config, max_points).build()
+    inputs = _Builder(graph, config, max_points).build()
+    for item in inputs.values():  # the core's maps need no check, with or without a row of zeros for -1
+        sizes = (as_dim(item.bound.var * item.factor + spare) for spare in (0, 1)) if item.bound else ()
+        graph.checked_indices += [(item.tensor, size) for size in sizes]
+    return inputs
 
 
 class _Builder:
@@ -56,6 +61,9 @@ class _Builder:
         pixels = self.config.grid_shape[0] * self.config.grid_shape[1] // self.config.image_stride**2
         if self.config.voxels:
             cells = self.voxels()
+        elif self.config.pillar_layers > 1:  # a pillar's maximum goes back to its points, so pillars get numbers
+            rows, columns = self.config.grid_shape
+            cells = self.first_level(Lattice((columns, rows, 1), min(pixels, self.max_points), 1), True).cells
         else:
             features, cells, _ = self.point_rows(self.locate() if self.config.max_cell_points else NULL, pixels)
             self.inputs["features"] = Input(features)
@@ -71,15 +79,20 @@ class _Builder:
     def point_rows(self, slots: Tensor | str, slot_count: Count | int) -> tuple[Tensor, Tensor, Count]:
         """The features and the slot of each point that is kept."""
         most_slots = slot_count if isinstance(slot_count, int) else slot_count.capacity
+        function, most_rows = "point_rows", self.max_points
+        padding: tuple[Tensor | int, ...] = ()
         if most := self.config.max_cell_points:
             taken, capped = Tensor("taken", (most_slots,), "uint8"), self.for_each_point()
             self.call("cap_points", CLOUD, slots, slot_count, most, Out(taken), Out(capped))
             slots = capped
-        count = Count("points", self.max_points)
+            if self.config.empty_slots:
+                function, padding = "padded_point_rows", (taken, most)
+                most_rows += min(most_slots, self.max_points)
+        count = Count("points", most_rows)
         features = Tensor("features", (count.var, len(self.config.features)))
         row_slots = Tensor("slots", (count.var,), "int32")
         outputs = Out(Tensor("sums", (most_slots + 1, 4))), Out(features), Out(row_slots), Out(count)
-        self.call("point_rows", self.grid, CLOUD, slots, slot_count, *outputs, FRAME)
+        self.call(function, self.grid, CLOUD, slots, slot_count, *padding, *outputs, FRAME)
         return features, row_slots, count
 
     def voxels(self) -> Tensor:
@@ -145,7 +158,7 @@ class _Builder:
         self.inputs[f"parents_{index}"] = Input(parents, coarse.count)
 
     def serialise(self, backbone: PTv3Config, lattices: Sequence[Lattice], levels: Sequence[_Level]) -> None:
-        patch, counts = backbone.patch, {}
+        patch, counts = backbone.patch, dict[int, Count]()
         for index, curve in sorted({(index, curve) for index, _, curves in backbone.stages for curve in curves}):
             level, lattice = levels[index], Struct("edgekit_lattice", self.lattice(lattices[index]))
             count = counts.setdefault(index, Count(f"patches_{index}", -(-level.count.capacity // patch)))

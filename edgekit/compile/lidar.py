@@ -1,6 +1,7 @@
 """The frame lane of a CenterPoint: which core functions and graphs run, over which buffers."""
 
 import functools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,15 @@ from edgekit_export.torch_export import export_onnx
 from edgekit_runtime import EdgekitError, load_sensor
 from edgekit_runtime.bundle import SELF_TEST
 from edgekit_runtime.stages import Window
-from edgekit_targets.operators import Out, Struct
+from edgekit_targets.operators import Operator, Out, Struct
 from edgekit_targets.tensor import Count, Tensor
 
 from ..config import PipelineConfig
 from ..models.centerpoint import CenterPoint, Trunk
-from ..models.weights import load_weights
+from ..models.checkpoints import load_detector
 from .core import call_core
 from .front_end import FrontEnd, add_front_end
+from .own_detector import CONVENTION, own_networks
 from .selftest import write_self_test
 
 ONNX_FILES = {"trunk": "trunk.onnx", "regression": "regression.onnx"}
@@ -35,18 +37,32 @@ def frame_lane(folder: Path, config: PipelineConfig, weights: Path | None) -> tu
     detector, weights = config.detector, weights or config.detector.weights
     if weights is None:
         raise EdgekitError("this pipeline has no weights: train it, then pass --weights detector=FILE")
-    model = CenterPoint(detector)
-    load_weights(model, weights)
-    trunk, regression = _export(folder, config, model)
+    window, rng = config.window_settings(), np.random.default_rng(0)
+    scan, front_end = _example_scan(config, rng), FrontEnd(detector, config.window.max_points)
+    inputs = front_end(Window(load_sensor("hdl64e"), window).push(scan, None, 0))
+    if weights.suffix.lower() == ".onnx":
+        try:
+            trunk, regression, heatmaps = own_networks(weights, detector, inputs, front_end.counts)
+            graph, source = _graph(config, trunk, regression), CONVENTION
+        except EdgekitError as error:
+            raise EdgekitError(f"{weights}: {str(error).removeprefix(f'{weights}: ')}") from None
+    else:
+        model = CenterPoint(detector)
+        source = load_detector(model, detector, weights)
+        trunk, regression, heatmaps = _export(config, model, inputs, front_end.counts, rng)
+        graph = _graph(config, trunk, regression)
+    onnx.save(trunk, folder / ONNX_FILES["trunk"])
+    onnx.save(regression, folder / ONNX_FILES["regression"])
+    write_self_test(folder / SELF_TEST, {"points": scan}, dict(zip(_names("heatmap", config), heatmaps, strict=True)))
 
-    window = config.window_settings()
     lane = Lane(config.budget.frame_ms, window, detector.classes, detector.max_boxes * len(detector.groups))
     return (
-        _graph(config, trunk, regression),
+        graph,
         lane,
         {
             "kind": "lidar",
             "onnx": ONNX_FILES,
+            "detector_source": source,
             "pipeline": config.model_dump(
                 mode="json", exclude={"lidar": {"weights"}, "completion": True, "events": True}
             ),
@@ -64,7 +80,9 @@ def _example_scan(config: PipelineConfig, rng: np.random.Generator) -> Array:
     low, high = np.reshape(config.detector.range_m, (2, 3))
     centers = rng.uniform([*low[:2], -1.5, 0.2], [*high[:2], -0.5, 0.8], (EXAMPLE_POINTS // 100, 4))
     spread = rng.normal(0, [0.8, 0.8, 0.4, 0.1], (EXAMPLE_POINTS, 4))
-    return (centers.repeat(100, axis=0) + spread).astype(np.float32)
+    points, yaw = centers.repeat(100, axis=0) + spread, np.radians(config.detector.frame_yaw_deg)
+    points[:, :2] = points[:, :2] @ [[np.cos(yaw), -np.sin(yaw)], [np.sin(yaw), np.cos(yaw)]]  # to the scan's frame
+    return points.astype(np.float32)
 
 
 class _ByPosition(torch.nn.Module):
@@ -76,13 +94,14 @@ class _ByPosition(torch.nn.Module):
         return self.trunk(dict(zip(self.names, inputs, strict=True)))
 
 
-def _export(folder: Path, config: PipelineConfig, model: CenterPoint) -> tuple[onnx.ModelProto, onnx.ModelProto]:
-    """Writes the two ONNX files and the self-test."""
-    rng = np.random.default_rng(0)
-    scan = _example_scan(config, rng)
-    cloud = Window(load_sensor("hdl64e"), config.window_settings()).push(scan, None, 0)
-    front_end = FrontEnd(config.detector, config.window.max_points)
-    inputs, counts = front_end(cloud), front_end.counts
+def _export(
+    config: PipelineConfig,
+    model: CenterPoint,
+    inputs: dict[str, Array],
+    counts: dict[str, str],
+    rng: np.random.Generator,
+) -> tuple[onnx.ModelProto, onnx.ModelProto, list[Array]]:
+    """The trunk, the regression, and the heat maps of the inputs."""
     sizes = {count: TRACED_ROWS + index for index, count in enumerate(counts.values())}
     traced = {name: np.zeros((sizes[counts[name]], *rows.shape[1:]), rows.dtype) for name, rows in inputs.items()}
     heatmap_names, cell_names = _names("heatmap", config), _names("cells", config)
@@ -93,11 +112,19 @@ def _export(folder: Path, config: PipelineConfig, model: CenterPoint) -> tuple[o
     examples = [{"shared": shared} | {name: rng.integers(0, size, n, np.int32) for name in cell_names} for n in (7, 40)]
     counts = dict(zip(cell_names, _names("candidates", config), strict=True))
     regression, _ = export_onnx(model.regression, examples, _names("boxes", config), counts)
+    return trunk, regression, heatmaps
 
-    onnx.save(trunk, folder / ONNX_FILES["trunk"])
-    onnx.save(regression, folder / ONNX_FILES["regression"])
-    write_self_test(folder / SELF_TEST, {"points": scan}, dict(zip(heatmap_names, heatmaps, strict=True)))
-    return trunk, regression
+
+def _take_unneeded(graph: Graph, wanted: Iterable[Tensor]) -> list[Operator]:
+    """Removes and returns the operators of the current step that the tensors do not depend on."""
+    needed, taken = set(wanted), []
+    for op in [op for op in reversed(graph.operators) if op.step == len(graph.steps) - 1]:
+        if needed.isdisjoint(op.writes):
+            graph.operators.remove(op)
+            taken.append(op)
+        else:
+            needed.update(op.reads)
+    return taken[::-1]
 
 
 def _graph(config: PipelineConfig, trunk: onnx.ModelProto, regression: onnx.ModelProto) -> Graph:
@@ -113,8 +140,9 @@ def _graph(config: PipelineConfig, trunk: onnx.ModelProto, regression: onnx.Mode
     inputs = add_front_end(graph, detector, config.window.max_points)
 
     graph.begin_step("trunk")
-    graph.outputs = add_onnx(graph, trunk, {name: item.tensor for name, item in inputs.items()})
-    chosen = {"shared": graph.outputs.pop("shared")}
+    chosen = add_onnx(graph, trunk, {name: item.tensor for name, item in inputs.items()})
+    graph.outputs = {name: chosen.pop(name) for name in _names("heatmap", config)}
+    box_layers = _take_unneeded(graph, graph.outputs.values())  # a user's own network has them in its trunk
 
     graph.begin_step("select")
     groups = []
@@ -126,6 +154,8 @@ def _graph(config: PipelineConfig, trunk: onnx.ModelProto, regression: onnx.Mode
         groups.append((head, keys, count))
 
     graph.begin_step("regression")
+    for op in box_layers:
+        graph.add(op, op.name)
     boxes = add_onnx(graph, regression, chosen)
     graph.outputs |= boxes
 

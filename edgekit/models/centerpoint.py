@@ -8,14 +8,13 @@ from torch import Tensor, nn
 
 from edgekit.detector_config import DetectorConfig
 from edgekit.voxel_config import PTv3Config
+from edgekit_runtime import EdgekitError
 
 from .ptv3 import PTv3
-from .sparse import BACKBONE_EPS, Maps, SparseConvNetwork, VoxelNetwork
+from .sparse import BACKBONE_EPS, Maps, SparseConvNetwork, VoxelNetwork, take
 
 HEATMAP_PRIOR_LOGIT = -2.19
 HEAD_EPS = 1e-5
-# Offset in cells, z, log size, sine and cosine of the yaw, velocity, and of twice the yaw.
-BRANCH_CHANNELS = (2, 1, 3, 2, 2, 2)
 
 
 def normalised(layer: nn.Conv2d | nn.ConvTranspose2d, eps: float = BACKBONE_EPS) -> nn.Sequential:
@@ -42,6 +41,10 @@ def branch(config: DetectorConfig, outputs: int, bias: float = 0.0) -> nn.Sequen
     return nn.Sequential(conv3x3(width, width, eps=HEAD_EPS), last)
 
 
+def point_layer(inputs: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs, BACKBONE_EPS), nn.ReLU())
+
+
 def slot_maxima(rows: Tensor, slots: Tensor, count: int) -> Tensor:
     """For each of `count` slots, the maximum of zero and its rows."""
     return rows.new_zeros(count, rows.shape[1]).scatter_reduce_(0, slots.long()[:, None].expand_as(rows), rows, "amax")
@@ -50,7 +53,8 @@ def slot_maxima(rows: Tensor, slots: Tensor, count: int) -> Tensor:
 class Trunk(nn.Module):
     """From the front end's rows and maps to the shared feature map and each group's heat-map logits.
 
-    `encoder` takes each point's features. Without one, `voxels` takes their mean in each voxel.
+    `encoder` takes each point's features. Without one, `voxels` takes their mean in each voxel. `second_encoder`
+    takes what `encoder` gives for a point, and the maximum of that over its pillar.
     """
 
     def __init__(self, config: DetectorConfig) -> None:
@@ -62,8 +66,8 @@ class Trunk(nn.Module):
         assert width
         self.encoder: nn.Sequential | None = None
         if not backbone or backbone.stem == "points":
-            linear = nn.Linear(features, width, bias=False)
-            self.encoder = nn.Sequential(linear, nn.BatchNorm1d(width, BACKBONE_EPS), nn.ReLU())
+            self.encoder = point_layer(features, width // config.pillar_layers)
+        self.second_encoder = point_layer(width // 2 * 2, width) if config.pillar_layers == 2 else None
         self.voxels: VoxelNetwork | None = None
         if isinstance(backbone, PTv3Config):
             self.voxels = PTv3(backbone, config.pyramid, features)
@@ -87,7 +91,11 @@ class Trunk(nn.Module):
     def image(self, inputs: Maps, shape: Sequence[int]) -> Tensor:
         """The bird's-eye image for (batch, rows, columns); the input `cells` indexes that shape, flattened."""
         rows = self.encoder(inputs["features"]) if self.encoder else inputs["features"]
-        if self.encoder and self.voxels:
+        if self.second_encoder:
+            slots, count = inputs["point_voxels"], inputs["cells"].shape[0]
+            rows = self.second_encoder(torch.cat([rows, take(slot_maxima(rows, slots, count), slots)], 1))
+            rows = slot_maxima(rows, slots, count)
+        elif self.encoder and self.voxels:
             rows = slot_maxima(rows, inputs["point_voxels"], inputs["neighbours_0"].shape[0])
         rows = self.voxels(rows, inputs) if self.voxels else rows
         return slot_maxima(rows, inputs["cells"], math.prod(shape)).reshape(*shape, -1).permute(0, 3, 1, 2)
@@ -110,8 +118,7 @@ class Regression(nn.Module):
 
     def __init__(self, config: DetectorConfig) -> None:
         super().__init__()
-        separate = BRANCH_CHANNELS if config.axis else BRANCH_CHANNELS[:-1]
-        channels = separate if config.head == "branches" else (config.box_channels,)
+        channels = config.branches.values() if config.head == "branches" else (config.box_channels,)
         self.groups = nn.ModuleList(nn.ModuleList(branch(config, n) for n in channels) for _ in config.groups)
 
     def dense(self, shared: Tensor) -> list[Tensor]:
@@ -125,5 +132,10 @@ class Regression(nn.Module):
 class CenterPoint(nn.Module):
     def __init__(self, config: DetectorConfig) -> None:
         super().__init__()
+        if not config.stages:
+            raise EdgekitError(
+                "this pipeline describes no network, so it takes only an ONNX file as its detector; "
+                "for other weights or to train, give detector.stages, neck_width and head_width"
+            )
         self.trunk = Trunk(config)
         self.regression = Regression(config)

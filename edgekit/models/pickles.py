@@ -4,12 +4,14 @@ torch.load(weights_only=True) refuses a whole checkpoint if its hyper-parameters
 Here every such name becomes an empty stand-in.
 """
 
+import functools
+import os
 import pickle
 import zipfile
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,6 +27,15 @@ FLOATS = {
     "HalfStorage": torch.float16,
     "BFloat16Storage": torch.bfloat16,
 }
+STORAGES = FLOATS | {
+    "LongStorage": torch.int64,
+    "IntStorage": torch.int32,
+    "ShortStorage": torch.int16,
+    "CharStorage": torch.int8,
+    "ByteStorage": torch.uint8,
+    "BoolStorage": torch.bool,
+}
+ReadBytes = Callable[[str, int, int], bytes]  # of a storage: its key, an offset and a length
 
 
 def is_pickled(path: Path) -> bool:
@@ -36,16 +47,45 @@ def read_pickled(path: Path) -> tuple[dict[str, Tensor], Any]:
     """The float tensors of the file's nested dictionaries, under their keys joined by dots, and all that it holds."""
     try:
         if not zipfile.is_zipfile(path):  # cut, or the format before PyTorch 1.6
-            content = torch.load(path, "cpu", weights_only=True)
-            return dict(_leaves(content, Tensor)), content
+            with path.open("rb") as stream:
+                return _read_stream(stream)
         with zipfile.ZipFile(path) as archive:
             folder = archive.namelist()[0].partition("/")[0]
             with archive.open(f"{folder}/data.pkl") as file:
                 content = _Unpickler(file).load()
-            floats = ((name, tensor) for name, tensor in _leaves(content, _Stored) if tensor.dtype in FLOATS.values())
-            return {name: tensor.read(archive, folder) for name, tensor in floats}, content
+            return _floats(content, functools.partial(_read_member, archive, folder)), content
     except Exception:  # damaged pickles and archives raise nearly any type
         raise EdgekitError(f"{path}: not a whole PyTorch checkpoint of tensors; it may be cut short") from None
+
+
+def _read_member(archive: zipfile.ZipFile, folder: str, key: str, offset: int, length: int) -> bytes:
+    with archive.open(f"{folder}/data/{key}") as file:
+        file.seek(offset)
+        return file.read(length)
+
+
+def _read_stream(file: IO[bytes]) -> tuple[dict[str, Tensor], Any]:
+    """Three pickles about the format, the content, the storages' keys, and then each storage after its length."""
+    for _ in range(3):
+        _Unpickler(file).load()
+    unpickler = _Unpickler(file)
+    content, starts = unpickler.load(), {}
+    for key in _Unpickler(file).load():
+        count = int.from_bytes(file.read(8), "little")
+        starts[key] = file.tell()
+        file.seek(count * unpickler.dtypes[key].itemsize, os.SEEK_CUR)
+    if file.tell() > file.seek(0, os.SEEK_END):
+        raise EOFError
+
+    def read_bytes(key: str, offset: int, length: int) -> bytes:
+        file.seek(starts[key] + offset)
+        return file.read(length)
+
+    return _floats(content, read_bytes), content
+
+
+def _floats(content: Any, read_bytes: ReadBytes) -> dict[str, Tensor]:
+    return {name: item.read(read_bytes) for name, item in _leaves(content, _Stored) if item.dtype in FLOATS.values()}
 
 
 def _leaves(value: Any, kind: type, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
@@ -58,7 +98,7 @@ def _leaves(value: Any, kind: type, keys: tuple[str, ...] = ()) -> Iterator[tupl
 
 
 class _Stored(NamedTuple):
-    """A tensor that is still in the archive."""
+    """A tensor that is still in the file."""
 
     dtype: torch.dtype | None
     key: str
@@ -66,16 +106,14 @@ class _Stored(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
-    def read(self, archive: zipfile.ZipFile, folder: str) -> Tensor:
+    def read(self, read_bytes: ReadBytes) -> Tensor:
         assert self.dtype
         span = 1 + sum((side - 1) * stride for side, stride in zip(self.shape, self.strides, strict=True))
         count = torch.Size(self.shape).numel()
         if not count or max(span, count) > MAX_TENSOR_VALUES:
             return torch.empty(0)  # no weight of this model, and refused as such if it is named like one
-        with archive.open(f"{folder}/data/{self.key}") as file:
-            file.seek(self.offset * self.dtype.itemsize)
-            values = torch.frombuffer(bytearray(file.read(span * self.dtype.itemsize)), dtype=self.dtype)
-        return values.as_strided(self.shape, self.strides)
+        content = read_bytes(self.key, self.offset * self.dtype.itemsize, span * self.dtype.itemsize)
+        return torch.frombuffer(bytearray(content), dtype=self.dtype).as_strided(self.shape, self.strides)
 
 
 class _StandIn:
@@ -103,11 +141,15 @@ def _stand_in(base: type = _StandIn) -> type:
 
 
 class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self.dtypes: dict[str, torch.dtype] = {}  # of the storages, by key
+
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == ("collections", "OrderedDict"):
             return OrderedDict
-        if module == "torch" and name in FLOATS:
-            return FLOATS[name]
+        if module == "torch" and name in STORAGES:
+            return STORAGES[name]
         if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
             return lambda storage, offset, shape, strides, *_: _Stored(storage[0], storage[1], offset, shape, strides)
         if (module, name) == ("torch._utils", "_rebuild_parameter"):
@@ -118,4 +160,5 @@ class _Unpickler(pickle.Unpickler):
 
     def persistent_load(self, reference: Any) -> tuple[Any, str]:
         _, dtype, key, *_ = reference
+        self.dtypes[key] = dtype
         return dtype, key

@@ -22,6 +22,8 @@ STATISTICS_ROWS = 10_000
 def trunk_image(trunk: Trunk, inputs: Maps, scale: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """What `trunk.image` gives in training mode, for the features divided by `scale`."""
     features, cells = inputs["features"], inputs["cells"]
+    if trunk.second_encoder:  # every point feeds it, not only the winners
+        return trunk.image({**inputs, "features": features / scale}, shape).to(dtype)
     if not trunk.encoder:
         rows = features / scale
     elif trunk.voxels:

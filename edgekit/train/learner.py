@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from edgekit.detector_config import DetectorConfig
 from edgekit.models.centerpoint import CenterPoint
-from edgekit.models.weights import load_weights
+from edgekit.models.checkpoints import load_detector
 
 from .batches import Batch
 from .device import has_bf16
@@ -42,7 +42,7 @@ class Learner:
         self._first = "trunk.encoder.0.weight" if self.model.trunk.encoder else "trunk.voxels.stem.conv.weight"
         self._first_scale = self._scale.repeat(self.model.get_parameter(self._first).shape[1] // len(self._scale))
         if init:
-            load_weights(self.model, init)
+            load_detector(self.model, config, init, to_train=True)
         self.model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         with torch.no_grad():
             if init:
@@ -75,6 +75,12 @@ class Learner:
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float32 if array.dtype.kind == "f" else None, device=self._device)
 
+    def _all_channels(self, boxes: Tensor) -> Tensor:
+        """The loss expects a velocity. A constant one gives no gradient."""
+        if self._config.velocity:
+            return boxes
+        return torch.cat((boxes[:, :8], boxes.new_zeros(len(boxes), 2), boxes[:, 8:]), dim=1)
+
     def _loss(self, batch: Batch) -> Tensor:
         trunk, targets, tensor = self.model.trunk, batch.targets, self._tensor
         inputs = {name: tensor(array) for name, array in batch.inputs.items()}
@@ -94,5 +100,5 @@ class Learner:
         loss = heat_loss(logits.float(), tensor(targets.heat), tensor(targets.heat_weight))
         for predicted, rows in zip(boxes, chosen, strict=True):
             wanted = (tensor(array[rows]) for array in (targets.offsets, targets.objects, targets.weights))
-            loss = loss + box_loss(predicted.float(), *wanted)
+            loss = loss + box_loss(self._all_channels(predicted.float()), *wanted)
         return loss / (batch.shape[0] * USUAL_OBJECTS_PER_CROP)

@@ -14,7 +14,7 @@ class Box:
     center: tuple[float, float, float]
     size: tuple[float, float, float]  # length, width, height
     yaw: float  # counter-clockwise from +x
-    velocity: tuple[float, float]  # m/s over the ground; NaN in labels that have none
+    velocity: tuple[float, float]  # m/s over the ground; NaN where a label or a detector has none
 
 
 @dataclass(frozen=True)

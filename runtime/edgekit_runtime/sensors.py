@@ -56,6 +56,8 @@ SENSORS = {
     "hdl32e": Sensor(
         32, 1090, (-30.0, 10.0), 20.0, 255.0, mount_rpy_deg=(0.0, 0.0, -90.0), ego_box_m=(-0.75, -1.3, 0.75, 2.3)
     ),
+    # The same scans as published detectors read them: the car is left in, and nothing is shifted.
+    "nuscenes": Sensor(32, 1090, (-30.0, 10.0), 20.0, 255.0, height_m=1.84, mount_rpy_deg=(0.0, 0.0, -90.0)),
     "vlp32c": Sensor(32, 1800, (-25.0, 15.0), intensity_max=255.0),
     "os1-128": Sensor(128, 1024, (-22.5, 22.5), intensity_max=255.0),
     # Two stacked VLP-32C, one upside down, stored in the frame of the rear axle.

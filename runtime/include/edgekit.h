@@ -201,7 +201,7 @@ typedef struct {
     float center[3];
     float size[3]; /* length, width, height */
     float yaw;
-    float velocity[2]; /* m/s over the ground */
+    float velocity[2]; /* m/s over the ground; NaN if the detector predicts none */
 } edgekit_box;
 
 typedef enum {

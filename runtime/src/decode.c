@@ -3,13 +3,20 @@
 #include "stages.h"
 #include "vgeometry.h"
 
-enum { OFFSET_X, OFFSET_Y, CENTER_Z, LOG_SIZE, SIN_YAW = 6, COS_YAW, VELOCITY_X, VELOCITY_Y, SIN_AXIS, COS_AXIS };
+enum { OFFSET_X, OFFSET_Y, CENTER_Z, LOG_SIZE, SIN_YAW = 6, COS_YAW, VELOCITY_X, VELOCITY_Y };
 
 static bool is_peak(const edgekit_head *head, const float *logits, int32_t index) {
     int32_t column = index % head->columns, row = index / head->columns % head->rows;
     for (int32_t dy = -(row > 0); dy <= (row < head->rows - 1); dy++)
         for (int32_t dx = -(column > 0); dx <= (column < head->columns - 1); dx++)
             if (logits[index + dy * head->columns + dx] > logits[index]) return false;
+    return true;
+}
+
+static bool is_best_class(const edgekit_head *head, const float *logits, int32_t index) {
+    const int32_t plane = head->rows * head->columns;
+    for (int32_t other = index % plane; other < plane * head->classes; other += plane)
+        if (key_of(logits[other], other) > key_of(logits[index], index)) return false;
     return true;
 }
 
@@ -26,6 +33,7 @@ edgekit_status edgekit_select(const edgekit_head *head, const float *logits, uin
             uint64_t key = key_of(logits[index], index);
             bool full = size == head->max_candidates;
             if ((full && key < keys[0]) || (head->peaks_only && !is_peak(head, logits, index))) continue;
+            if (head->best_class_only && !is_best_class(head, logits, index)) continue;
             if (full)
                 heap_replace_root(keys, size, key);
             else
@@ -79,9 +87,10 @@ float edgekit_bev_iou(const edgekit_box *a, const edgekit_box *b) {
 static edgekit_box decode_box(const edgekit_head *head, uint64_t key, const float *r) {
     const int32_t plane = head->rows * head->columns, index = index_in(key), cell = index % plane;
     float yaw = atan2f(r[SIN_YAW], r[COS_YAW]);
-    if (head->channels > SIN_AXIS) {
+    const int32_t sin_axis = head->no_velocity ? VELOCITY_X : VELOCITY_Y + 1;
+    if (head->channels > sin_axis) {
         /* Twice the yaw stays sharp where front and back look alike; the plain yaw only picks the end. */
-        float axis = 0.5f * atan2f(r[SIN_AXIS], r[COS_AXIS]);
+        float axis = 0.5f * atan2f(r[sin_axis], r[sin_axis + 1]);
         yaw = cosf(axis - yaw) >= 0 ? axis : axis + (float)PI;
     }
     return (edgekit_box){
@@ -91,8 +100,19 @@ static edgekit_box decode_box(const edgekit_head *head, uint64_t key, const floa
                    ((float)(cell / head->columns) + r[OFFSET_Y]) * head->cell_m + head->min_m[1], r[CENTER_Z]},
         .size = {expf(r[LOG_SIZE]), expf(r[LOG_SIZE + 1]), expf(r[LOG_SIZE + 2])},
         .yaw = yaw,
-        .velocity = {r[VELOCITY_X], r[VELOCITY_Y]},
+        .velocity = {head->no_velocity ? NAN : r[VELOCITY_X], head->no_velocity ? NAN : r[VELOCITY_Y]},
     };
+}
+
+static bool is_centered_within(const edgekit_box *box, const float *range_m) {
+    for (int i = 0; i < 3; i++)
+        if (box->center[i] < range_m[i] || box->center[i] > range_m[3 + i]) return false;
+    return true;
+}
+
+static bool suppresses(const edgekit_head *head, const edgekit_box *kept, const edgekit_box *box) {
+    const float dx = kept->center[0] - box->center[0], dy = kept->center[1] - box->center[1];
+    return head->circle_m2 > 0 ? dx * dx + dy * dy <= head->circle_m2 : edgekit_bev_iou(kept, box) > head->max_iou;
 }
 
 static void move_box(edgekit_box *box, const rigid *t) {
@@ -118,8 +138,9 @@ edgekit_status edgekit_decode(const edgekit_head *head, const uint64_t *keys, co
         float sum = box.center[0] + box.center[1] + box.size[0] + box.size[1] + box.size[2];
         for (int32_t channel = 0; channel < head->channels; channel++) sum += row[channel];
         if (!isfinite(sum)) return EDGEKIT_NOT_FINITE;
+        if (head->limits_center && !is_centered_within(&box, head->center_range_m)) continue;
         int32_t rival = 0;
-        while (rival < kept_count && !(edgekit_bev_iou(&kept[rival], &box) > head->max_iou)) rival++;
+        while (rival < kept_count && !suppresses(head, &kept[rival], &box)) rival++;
         if (rival == kept_count) kept[kept_count++] = box;
     }
     rigid to_scan = edgekit_rigid_invert(edgekit_rigid_from(to_detector));

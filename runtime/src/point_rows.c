@@ -12,8 +12,9 @@ VINLINE placed place(const edgekit_grid *grid, const edgekit_cloud *cloud, int32
     vfloat z = v_load(cloud->planes[EDGEKIT_Z] + i);
     /* The test is on the cell coordinate: a float just inside the range can still round into the next cell. */
     vfloat u = (x - grid->min_m[0]) / grid->cell_m, v = (y - grid->min_m[1]) / grid->cell_m;
-    vint inside = (u >= 0) & (u < (float)grid->columns) & (v >= 0) & (v < (float)grid->rows) & (z >= grid->min_m[2]) &
-                  (z < grid->max_m[2]) & (v_iota() + i < cloud->count);
+    vint inside =
+        (u >= 0) & (u < (float)grid->columns) & (v >= 0) & (v < (float)grid->rows) & (v_iota() + i < cloud->count);
+    if (!grid->any_z) inside &= (z >= grid->min_m[2]) & (z < grid->max_m[2]);
     vint column = v_truncate(v_keep(inside, u)), row = v_truncate(v_keep(inside, v));
     vint cell = row * grid->columns + column;
     vfloat center_z = v_splat(0.5f * (grid->min_m[2] + grid->max_m[2]));
@@ -124,5 +125,18 @@ edgekit_status edgekit_point_rows(const edgekit_grid *settings, const edgekit_cl
     /* A thinned scan may rightly have no points: nothing changed. */
     bool has_newest = cloud.newest < cloud.count;
     if (has_newest && !v_bits(newest_inside)) frame->status = EDGEKIT_FRAME_EMPTY_INPUT;
+    return EDGEKIT_OK;
+}
+
+edgekit_status edgekit_padded_point_rows(const edgekit_grid *grid, const edgekit_cloud *cloud, const int32_t *slots,
+                                         int32_t slot_count, const uint8_t *taken, int32_t most, float *sums,
+                                         float *features, int32_t *row_slots, int32_t *count, edgekit_frame *frame) {
+    TRY(edgekit_point_rows(grid, cloud, slots, slot_count, sums, features, row_slots, count, frame));
+    const size_t width = (size_t)grid->feature_count, points = (size_t)*count;
+    size_t rows = points;
+    for (int32_t slot = 0; slot < slot_count; slot++)
+        if (taken[slot] && taken[slot] < most) row_slots[rows++] = slot;
+    memset(features + points * width, 0, (rows - points) * width * sizeof *features);
+    *count = (int32_t)rows;
     return EDGEKIT_OK;
 }

@@ -45,6 +45,8 @@ typedef struct {
     int32_t sweeps, max_points; /* with no sweeps there is no eventifier either, and only screening is left */
     int64_t max_gap_us;
     float ground_z_m, intensity_max; /* as the model expects them */
+    float frame_yaw_deg;             /* turns x forward, y left into the model's axes */
+    float clear_older_m;             /* a sweep that is no longer the newest loses its points with x and y under this */
 } edgekit_window_settings;
 
 /* The usable points of the newest scan, in its own frame. */
@@ -78,6 +80,7 @@ typedef struct {
     int32_t feature_count;
     edgekit_feature features[EDGEKIT_FEATURES];
     int32_t layers; /* zero for pillars; a voxel's index is its pillar's * layers + its layer */
+    int32_t any_z;  /* a pillar takes the points above and below the range too */
 } edgekit_grid;
 
 /* Each point's pillar or voxel, or -1 if it is out of range. */
@@ -92,6 +95,11 @@ edgekit_status edgekit_cap_points(const edgekit_cloud *cloud, const int32_t *slo
 edgekit_status edgekit_point_rows(const edgekit_grid *grid, const edgekit_cloud *cloud, const int32_t *slots,
                                   int32_t slot_count, float *sums, float *features, int32_t *row_slots, int32_t *count,
                                   edgekit_frame *frame);
+/* The same, and then a row of zeros for each slot that has points but fewer than `most`. It stands for the empty places
+ * of a pillar, which some models let join the maximum. `slots` and `taken` are those of edgekit_cap_points. */
+edgekit_status edgekit_padded_point_rows(const edgekit_grid *grid, const edgekit_cloud *cloud, const int32_t *slots,
+                                         int32_t slot_count, const uint8_t *taken, int32_t most, float *sums,
+                                         float *features, int32_t *row_slots, int32_t *count, edgekit_frame *frame);
 
 /* One group of classes in a CenterPoint head. */
 typedef struct {
@@ -101,7 +109,12 @@ typedef struct {
     int32_t peaks_only; /* a cell must be the best of its 3x3 block */
     int32_t max_candidates, max_boxes;
     float max_iou;
-    int32_t channels; /* offset 2, z, log size 3, sin and cos of yaw, velocity 2, then optionally of twice the yaw */
+    int32_t channels;    /* offset 2, z, log size 3, sin and cos of yaw, velocity 2, then optionally of twice the yaw */
+    int32_t no_velocity; /* its channels are left out, and the boxes get NaN */
+    int32_t best_class_only; /* a cell is a candidate for one class at most */
+    float circle_m2;         /* if positive, centres within this squared distance suppress, in place of overlap */
+    int32_t limits_center;   /* a box whose centre is outside the next range is dropped before suppression */
+    float center_range_m[6];
 } edgekit_head;
 
 /* Picks the best cells of the group's logits [classes][rows][columns]; ties go to the lower index. */

@@ -82,6 +82,20 @@ static void thin_last_sweep(edgekit_window *w) {
     w->cloud.count = w->cloud.newest + events->count;
 }
 
+/* Drops the last sweep's points around the sensor, while the cloud is still in that sweep's frame. */
+static void clear_last_sweep(edgekit_window *w) {
+    float *const *planes = w->cloud.planes;
+    const float reach_m = w->settings.clear_older_m;
+    int32_t kept = w->cloud.newest;
+    for (int32_t i = kept; i < w->cloud.count; i++) {
+        if (fabsf(planes[EDGEKIT_X][i]) < reach_m && fabsf(planes[EDGEKIT_Y][i]) < reach_m) continue;
+        for (int plane = 0; plane < EDGEKIT_PLANES; plane++) planes[plane][kept] = planes[plane][i];
+        kept++;
+    }
+    w->sweep_points[w->sweeps - 1] = kept - w->cloud.newest;
+    w->cloud.count = kept;
+}
+
 /* Returns how many of the oldest points leave, so that `incoming` more fit. */
 static int32_t retire_points(edgekit_window *w, int32_t incoming, edgekit_frame *frame) {
     int32_t expired = w->sweeps == w->settings.sweeps ? w->sweep_points[0] : 0;
@@ -150,6 +164,8 @@ static void choose_at_random(edgekit_point_events *events, int32_t points) {
 edgekit_status edgekit_window_stack(edgekit_window *w, edgekit_frame *frame) {
     find_ground(w, frame);
     w->to_detector = edgekit_rigid_multiply(edgekit_rigid_shift(0, 0, w->height_m + w->settings.ground_z_m), w->mount);
+    w->to_detector =
+        edgekit_rigid_multiply(edgekit_rigid_rpy((float[]){0, 0, w->settings.frame_yaw_deg}), w->to_detector);
     rigid detector_pose = edgekit_rigid_multiply(w->pose, edgekit_rigid_invert(w->to_detector));
 
     edgekit_point_events *events = &w->events[0];
@@ -158,6 +174,7 @@ edgekit_status edgekit_window_stack(edgekit_window *w, edgekit_frame *frame) {
     const int32_t incoming = thinned ? events->count : w->count;
     if (w->sweeps) {
         if (w->settings.mode == EDGEKIT_NEWEST_FULL) thin_last_sweep(w);
+        if (w->settings.clear_older_m > 0) clear_last_sweep(w);
         rigid move = edgekit_rigid_multiply(edgekit_rigid_invert(detector_pose), w->detector_pose);
         carry_forward(&w->cloud, retire_points(w, incoming, frame), transform_from(move),
                       (float)(w->t_us - w->cloud_t_us) * 1e-6f);
