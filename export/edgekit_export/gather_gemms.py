@@ -17,28 +17,37 @@ MAX_SOURCES = 2**31 // PAIR_TILE  # a pair is one int32
 
 def find_gather_gemms(graph: Graph, board: Board) -> None:
     """Before fusion, while each ONNX node is still one operator. Convolutions with one map share its pairs."""
-    writers = graph.writers()
+    writers, readers = graph.writers(), graph.readers()
     lists: dict[Hashable, tuple[Tensor, Tensor]] = {}
     for conv in list(graph.operators):
         if not isinstance(conv, Conv) or not (found := _gathered(conv, writers)):
             continue
         source, neighbours = found
-        taps, depth, sizes = neighbours.shape[1], source.shape[1], (_size(neighbours.shape[0]), _size(source.shape[0]))
-        if None in sizes or source.extents[0] > MAX_SOURCES:
+        taps, depth = neighbours.shape[1], source.shape[1]
+        rows, sources = _size(neighbours.shape[0]), _size(source.shape[0])
+        if rows is None or sources is None or source.extents[0] > MAX_SOURCES:
             continue
-        if (key := (neighbours, sizes[1])) not in lists:
+        if (key := (neighbours, sources)) not in lists:
             groups = ceil_div(neighbours.extents[0], PAIR_TILE) * taps
-            pairs, starts = lists[key] = (
-                Tensor("pairs", (neighbours.size,), "int32"),
-                Tensor("starts", (groups + 1,), "int32"),
+            lists[key] = Tensor("pairs", (neighbours.size,), "int32"), Tensor("starts", (groups + 1,), "int32")
+            listing = CoreCall(
+                "edgekit_list_pairs", [neighbours, rows, taps, sources, *map(Out, lists[key])], name="pairs"
             )
-            arguments = [neighbours, sizes[0], taps, sizes[1], Out(pairs), Out(starts)]
-            graph.insert_before(conv, [CoreCall("edgekit_list_pairs", arguments, name="pairs")])
-        weights = conv.weights.reshape(1, taps, depth, -1)
-        sparse = SparseConv(conv.output, (source,), 1, conv.windows, weights, pairs=lists[key][0], starts=lists[key][1])
+            graph.insert_before(conv, [listing])
+        weights, output = conv.weights.reshape(1, taps, depth, -1), conv.output
+        if (after := _following_product(conv, readers)) and after.weights.shape[3] <= weights.shape[3]:
+            weights, output = (weights.astype(np.float64) @ after.weights).astype(np.float32), after.output
+            graph.operators.remove(after)
+        sparse = SparseConv(output, (source,), 1, conv.windows, weights, pairs=lists[key][0], starts=lists[key][1])
         sparse.name, sparse.tiling = "sparse conv", choose_pair_tiling(depth, weights.shape[-1], board)
         graph.replace(conv, [sparse])
-        writers[conv.output] = sparse
+        writers[output] = sparse
+
+
+def _following_product(conv: Conv, readers: dict[Tensor, list[Operator | None]]) -> Conv | None:
+    """A linear layer that alone reads the convolution, and so can be folded into its weights."""
+    reader, *others = readers[conv.output] or [None]
+    return reader if isinstance(reader, Conv) and not others else None
 
 
 def _size(rows: Dim) -> Count | int | None:

@@ -7,9 +7,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edgekit_targets.board import Board
-from edgekit_targets.expr import Dim, Expr, Load, Var, find, new_var, rewrite, same, substitute
+from edgekit_targets.expr import Dim, Expr, Load, Var, ceil_div, find, new_var, rewrite, same, substitute
 from edgekit_targets.kernel import Call
-from edgekit_targets.operators import Concat, Conv, CoreCall, Operator, Out, Sample, Scatter, SparseConv, Stage, Window
+from edgekit_targets.operators import (
+    Attention,
+    Concat,
+    Conv,
+    CoreCall,
+    Operator,
+    Out,
+    Sample,
+    Scatter,
+    SparseConv,
+    Stage,
+    Window,
+)
 from edgekit_targets.tensor import Count, Tensor, count_of, tensor_of
 
 from .graph import Graph
@@ -19,16 +31,11 @@ ROW_MULTIPLE = 48
 MIN_ROWS, MAX_ROWS = 4 * ROW_MULTIPLE, 32 * ROW_MULTIPLE  # fewer would not pay for a pass over the weights
 MIN_TILES = 8
 
-RowOperator = Stage | Conv | Sample | Concat
+RowOperator = Stage | Conv | Sample | Concat | Attention
 
 
 def tile_rows(graph: Graph, board: Board) -> None:
-    # A sparse network has a count for each level, so each stretch between two of its convolutions chooses its own.
-    stretches: list[list[Operator]] = []
-    for op in graph.operators:
-        if not stretches or op.step != stretches[-1][-1].step or isinstance(op, SparseConv):
-            stretches.append([])
-        stretches[-1].append(op)
+    stretches = _stretches(graph.operators)
     readers = graph.readers()
     graph.operators = []
     for operators in stretches:
@@ -38,6 +45,20 @@ def tile_rows(graph: Graph, board: Board) -> None:
                 sizes[count] = sizes.get(count, 0) + output.size
         tiled = _tiled(operators, max(sizes, key=sizes.__getitem__), readers, board) if sizes else None
         graph.operators += tiled or operators
+
+
+def _stretches(operators: Sequence[Operator]) -> list[list[Operator]]:
+    """Each chooses one count. It is a step, but in a sparse network it ends at each convolution and change of count."""
+    stretches: list[list[Operator]] = []
+    sparse_steps, last = {op.step for op in operators if isinstance(op, SparseConv)}, None
+    for op in operators:
+        count = count_of(op.output.shape[0]) if isinstance(op, RowOperator) and op.output.shape else None
+        turns = op.step in sparse_steps and (isinstance(op, SparseConv) or count not in (None, last))
+        if turns or not stretches or op.step != stretches[-1][-1].step:
+            stretches.append([])
+        stretches[-1].append(op)
+        last = count or last
+    return stretches
 
 
 def _row_axis(shape: Sequence[Dim], count: Count) -> int | None:
@@ -52,6 +73,8 @@ def _takes_rows(op: Operator, count: Count) -> bool:
         window = op.with_channel(op.windows, None)[axis]
         plain = (window.kernel, window.stride, window.pad, window.upscale, window.crop) == (1, 1, 0, 1, 0)
         return plain and not (op.units or op.scatter or op.tiling or any(source.placed for source in op.sources))
+    if isinstance(op, Attention):
+        return axis == 0 and all(_row_axis(tensor.shape, count) == 0 for tensor in op.reads)
     if isinstance(op, Stage) and op.reduction:
         return all(isinstance(size, int) for size in op.reduction.shape)
     return not isinstance(op, Concat) or op.axis != axis
@@ -106,8 +129,10 @@ def _tiled(
         kept = [op.writes[0] for op in chain if level % 2 and not set(readers[op.writes[0]]) <= set(chain)]
         saved_bytes = sum(t.size * t.itemsize for op in chain if level % 2 for t in op.writes if t not in kept)
         widest_bytes = max((t.size * t.itemsize / count.capacity for op in chain for t in op.writes), default=1)
-        rows = math.floor(board.l2_kib * 1024 / 4 / max(widest_bytes, 1) / ROW_MULTIPLE) * ROW_MULTIPLE
-        rows = min(max(rows, MIN_ROWS), MAX_ROWS)
+        # The limits count a product's rows, and a patch has many.
+        patch = max((op.output.shape[1] for op in chain if level % 2 and isinstance(op, Attention)), default=1)
+        rows = math.floor(board.l2_kib * 1024 / 4 / max(widest_bytes / patch, 1) / ROW_MULTIPLE) * ROW_MULTIPLE
+        rows = ceil_div(min(max(rows, MIN_ROWS), MAX_ROWS), patch)
         worth_it = saved_bytes > max(board.l2_kib * 2048, sum(t.size * t.itemsize for t in kept))
         if worth_it and count.capacity >= MIN_TILES * rows:
             chain, looped = _Loop(count, Count("tile", rows), Count("first", count.capacity)).around(chain, kept), True
@@ -157,6 +182,9 @@ class _Loop:
     def convert(self, op: RowOperator) -> None:
         if isinstance(op, Concat):
             op.parts = tuple(map(self.tile_of, op.parts))
+        elif isinstance(op, Attention):
+            op.queries, op.keys, op.values = map(self.tile_of, op.reads[:3])
+            op.bias = op.bias and self.tile_of(op.bias)
         else:
             row = op.axes[_row_axis(op.output.shape, self.count) or 0]
             op.change_expressions(lambda expr: self.within_tile(expr, row))

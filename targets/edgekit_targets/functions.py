@@ -10,8 +10,10 @@ from .expr import Expr, call_name, dtype_of, float32, rewrite
 
 LN2_HIGH = 0.693359375  # few bits, so that its multiples are exact
 ROUNDING_SHIFT = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
-# Abramowitz and Stegun 7.1.26, within 1.5e-7.
-ERF_SCALE, ERF_TERMS = 0.3275911, (0.0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
+# A minimax fit of erf(x) / x as a ratio of polynomials in x * x, within 4e-7 in float32. Past the limit erf is 1.
+ERF_ABOVE = (1.12837915, 0.189668151, 0.0526682603, 0.00373840331, 0.000285063524, 2.06646365e-06)
+ERF_BELOW = (1.0, 0.501421804, 0.113819508, 0.014914392, 0.0011573901, 3.82699904e-05)
+ERF_LIMIT = 3.9
 
 
 def _let(value: Expr, body: Callable[[Expr], Expr]) -> Expr:
@@ -45,9 +47,8 @@ def _tanh(x: Expr) -> Expr:
 
 
 def _erf(x: Expr) -> Expr:
-    tail = _let(1.0 / (tirx.abs(x) * ERF_SCALE + 1.0), lambda t: _polynomial(t, ERF_TERMS)) * _exp(-(x * x))
-    near_zero = x * _polynomial(x * x, [c * 2 / math.sqrt(math.pi) for c in (1, -1 / 3, 1 / 10, -1 / 42)])
-    return _let(1.0 - tail, lambda y: tirx.Select(tirx.abs(x) < 0.2, near_zero, tirx.Select(x < 0, -y, y)))
+    ratio = _let(x * x, lambda square: x * _polynomial(square, ERF_ABOVE) / _polynomial(square, ERF_BELOW))
+    return tirx.Select(x > ERF_LIMIT, float32(1), tirx.Select(x < -ERF_LIMIT, float32(-1), ratio))
 
 
 FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {

@@ -16,13 +16,15 @@ def random_map(rng, rows, taps, sources):
     return np.where(rng.random((rows, taps)) < np.linspace(0, 1, taps), found, -1).astype(np.int32)
 
 
+def gathered_rows(m, rows, neighbours, width, pad=0.0):
+    gathered = m.op("Gather", m.op("Concat", rows, np.full((1, width), pad), axis=0), neighbours)
+    return m.op("Reshape", gathered, [-1, m.feeds[neighbours].shape[1] * width])
+
+
 def sparse_conv(m, rows, neighbours, inputs, outputs, pad=0.0):
-    taps = m.feeds[neighbours].shape[1]
-    gathered = m.op("Gather", m.op("Concat", rows, np.full((1, inputs), pad), axis=0), neighbours)
-    flat = m.op("Reshape", gathered, [-1, taps * inputs])
-    return m.op(
-        "Gemm", flat, m.normal(outputs, taps * inputs, scale=(taps * inputs) ** -0.5), m.normal(outputs), transB=1
-    )
+    depth = m.feeds[neighbours].shape[1] * inputs
+    weights = m.normal(outputs, depth, scale=depth**-0.5)
+    return m.op("Gemm", gathered_rows(m, rows, neighbours, inputs, pad), weights, m.normal(outputs), transB=1)
 
 
 def patch_attention(m, heads, length, depth, key_count, biased):
@@ -48,6 +50,8 @@ def sparse_model():
     first = m.op("Relu", sparse_conv(m, rows, around, 5, 20))
     second = m.op("Add", sparse_conv(m, first, around, 20, 20), first)
     m.output(sparse_conv(m, second, down, 20, 83), sparse_conv(m, second, down, 20, 1))
+    unbiased = m.op("MatMul", gathered_rows(m, rows, down, 5), m.normal(15, 9))
+    m.output(m.op("MatMul", unbiased, m.normal(9, 7)))
     m.output(sparse_conv(m, rows, down, 5, 16, pad=1.0))  # not sparse: the missing rows count
     slots = m.input(m.rng.integers(0, 9, (fine, 1)).repeat(20, axis=1), "fine")
     products = m.op("MatMul", rows, m.normal(5, 20))
@@ -62,11 +66,8 @@ def test_any_count_matches_onnx_runtime(board, tmp_path):
     m, kernels = sparse_model(), []
     pipeline = m.compile_and_check(tmp_path, board, CAPACITIES)
     edgekit.load(tmp_path / "bundle", on_begin=lambda _step, _kernel, name: kernels.append(name or "")).run(m.feeds)
-    assert [sum(name.startswith(kind) for name in kernels) for kind in ("sparse conv", "pairs", "attention")] == [
-        4,
-        2,
-        4,
-    ]
+    counts = [sum(name.startswith(kind) for name in kernels) for kind in ("sparse conv", "pairs", "attention")]
+    assert counts == [5, 2, 4]
     for fine, coarse in [(257, 256), (1, 1), (16, 9)]:
         sizes = {SIZES["fine"]: fine, SIZES["coarse"]: coarse}
         feeds = {name: value[: sizes.get(len(value))] for name, value in m.feeds.items()}

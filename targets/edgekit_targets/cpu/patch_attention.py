@@ -43,7 +43,7 @@ def patch_attention_kernel(op: Attention, board: Board) -> Call:
             return tensor.offset_of([n, position, head, channel])
 
         with b.subroutine(), b.loop(vectors) as v, b.loop(depth // lanes) as d:
-            starts = (start_of(op.queries, number * block + v * lanes + i, d * lanes) for i in range(lanes))
+            starts = [start_of(op.queries, number * block + v * lanes + i, d * lanes) for i in range(lanes)]
             for i, row in enumerate(transposed(b, [b.load(b.memory(op.queries), at, lanes) for at in starts])):
                 b.store(queries, (d * lanes + i) * block + v * lanes, row * tirx.Broadcast(float32(op.scale), lanes))
         # A finite start keeps a chunk whose keys are all masked from giving NaN.
