@@ -154,8 +154,12 @@ class DetectorConfig(Table):
             raise ValueError("two pillar_layers need a pillar_width of at least 2")
         if self.circle_nms_m2 and len(self.circle_nms_m2) != len(self.groups):
             raise ValueError(f"circle_nms_m2 needs a value for each of the {len(self.groups)} groups, or none")
-        if self.center_range_m and any(self.center_range_m[i] >= self.center_range_m[3 + i] for i in range(3)):
-            raise ValueError("center_range_m must be x, y, z minimum, then x, y, z maximum")
+        if limits := self.center_range_m:  # a base's limits must not cut a widened range unnoticed
+            covers = all(limits[i] <= self.range_m[i] and limits[3 + i] >= self.range_m[3 + i] for i in (0, 1))
+            if not covers or limits[2] >= limits[5]:
+                raise ValueError(
+                    "center_range_m must be x, y, z minimum, then x, y, z maximum, and cover range_m along x and y"
+                )
         return self
 
     def grid_settings(self) -> dict[str, Any]:

@@ -116,10 +116,10 @@ def _export(
 
 
 def _take_unneeded(graph: Graph, wanted: Iterable[Tensor]) -> list[Operator]:
-    """Removes and returns the operators of the current step that the tensors do not depend on."""
+    """Removes and returns the operators of the current step that neither the tensors nor a check depend on."""
     needed, taken = set(wanted), []
     for op in [op for op in reversed(graph.operators) if op.step == len(graph.steps) - 1]:
-        if needed.isdisjoint(op.writes):
+        if op.writes and needed.isdisjoint(op.writes):
             graph.operators.remove(op)
             taken.append(op)
         else:

@@ -118,7 +118,7 @@ def _advice(checkpoint: Checkpoint) -> str:
     fitting = [name for name in names if _fits(checkpoint, load_pipeline(name).detector)]
     if not fitting:
         return f"No shipped pipeline fits it as it is; write one whose base is one of {', '.join(names)}"
-    choice = "; take the one that it was trained as" * (len(fitting) > 1)
+    choice = "; choose by its training configuration" * (len(fitting) > 1)
     return f"It fits {', '.join(fitting)}{choice}"
 
 

@@ -74,3 +74,10 @@ def test_raw_outputs_keep_their_largest_error():
     for error in (0.25, 0.125):
         agreement.add_outputs({"y": np.array([0.5 + error]), "z": np.zeros(0)}, {"y": [0.5], "z": np.zeros(0)})
     assert (agreement.frames, agreement.output_errors) == (2, {"y": 0.25, "z": 0})
+
+
+@pytest.mark.parametrize(("distance_m", "counts"), [(5.0005, (1, 1, 0)), (5.1, (1, 0, 1))])
+def test_a_box_on_the_edge_of_a_suppression_circle_is_excused(distance_m, counts):
+    boxes, agreement = [car(0, 0.9), car(distance_m, 0.5)], Agreement()
+    agreement.add_boxes(0, boxes[:1], boxes, Decisions(0.1, 0.2, 100, 0.0, lambda: boxes, circle_m2=25.0))
+    assert (agreement.boxes_matched, agreement.boxes_excused, agreement.boxes_differing) == counts

@@ -10,7 +10,7 @@ from edgekit.config import PRESETS, load_pipeline
 from edgekit.models.centerpoint import CenterPoint
 from edgekit.models.checkpoints import load_detector
 from edgekit_runtime import EdgekitError, load_sensor
-from edgekit_runtime.stages import Window
+from edgekit_runtime.stages import Candidates, Window
 from tests.checkpoints import assert_same_boxes, recorded, recorded_boxes, save_checkpoint, seeded_state, seeded_sweeps
 from tests.detectors import pytorch_boxes
 
@@ -185,3 +185,21 @@ def test_stock_pipelines_take_ten_full_sweeps_and_five_features(name):
     assert (config.window.sweeps, config.window.mode) == (10, "NF")
     assert config.detector.features[:5] == ["x", "y", "z", "intensity", "age"]
     assert "deviation" not in config.detector.features and name.startswith(config.detector.checkpoint.project)
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("detector.range_m=[-80, -80, -5, 80, 80, 3]", "center_range_m must .* cover range_m"),
+        ("detector.groups=[['car']]", "circle_nms_m2 needs a value for each"),
+    ],
+)
+def test_what_a_base_sets_for_its_own_range_and_classes_is_not_applied_to_others(setting, message):
+    with pytest.raises(EdgekitError, match=message):
+        load_pipeline("mmdet3d-nuscenes-pillar02-circle", [setting])
+
+
+@pytest.mark.parametrize(("project", "cells"), [("original", [0, 1]), ("mmdet3d", [0, 0, 1, 1])])
+def test_only_the_original_takes_one_class_from_a_cell(project, cells):
+    head = load_pipeline(f"{project}-nuscenes-pillar02").detector.head_settings()[1] | {"rows": 1, "columns": 3}
+    assert Candidates([[3, 1, -9], [2, 1, -9]], head).cells.tolist() == cells

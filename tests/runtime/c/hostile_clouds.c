@@ -65,10 +65,27 @@ static void check_pillars(const edgekit_grid *grid, const edgekit_cloud *cloud, 
     free(sums), free(features), free(cells);
 }
 
+static void check_padded_pillars(const edgekit_grid *grid, const edgekit_cloud *cloud, edgekit_frame *frame) {
+    const int32_t most = 1 + (int32_t)(next() % 20);
+    const size_t points = (size_t)cloud->count + EDGEKIT_SLACK,
+                 rows = points + (cloud->count < CELLS ? cloud->count : CELLS);
+    int32_t *slots = exactly(points, 4), *capped = exactly(points, 4), *cells = exactly(rows, 4), count;
+    float *sums = exactly(4 * (CELLS + 1), 4), *features = exactly(rows * grid->feature_count, 4);
+    uint8_t *taken = exactly(CELLS, 1);
+    EXPECT(edgekit_locate(grid, cloud, slots) == EDGEKIT_OK);
+    EXPECT(edgekit_cap_points(cloud, slots, CELLS, most, taken, capped) == EDGEKIT_OK);
+    EXPECT(edgekit_padded_point_rows(grid, cloud, capped, CELLS, taken, most, sums, features, cells, &count, frame) ==
+           EDGEKIT_OK);
+    for (int32_t cell = 0; cell < CELLS; cell++) count -= taken[cell] + (taken[cell] && taken[cell] < most);
+    EXPECT(count == 0);
+    free(slots), free(capped), free(cells), free(sums), free(features), free(taken);
+}
+
 /* Returns the number of boxes. */
 static int32_t check_head(const double *to_detector) {
-    const edgekit_head head = {COLUMNS, ROWS,       1,   2,  {-38, -29}, 1.6f,
-                               -2,      next() % 2, 101, 33, 0.1f,       10 + next() % 2 * 2};
+    edgekit_head head = {COLUMNS, ROWS, 1, 2, {-38, -29}, 1.6f, -2, next() % 2, 101, 33, 0.1f, 10 + next() % 2 * 2};
+    head.no_velocity = next() % 2, head.best_class_only = next() % 2, head.circle_m2 = (float)(next() % 2);
+    head.channels -= 2 * head.no_velocity;
     const int mode = next() % 6;
     float *logits = exactly(head.classes * CELLS + EDGEKIT_SLACK, sizeof(float));
     for (int i = 0; i < head.classes * CELLS; i++) logits[i] = mode == 0 ? -9 : mode == 1 ? FLT_MAX : uniform(-9, 2);
@@ -128,7 +145,8 @@ static int32_t drive(edgekit_surface_model model, edgekit_sweep_mode mode) {
     /* Without a measured height, points made on the range's edges stay there. */
     const edgekit_sensor sensor = {sizeof sensor, 1 + next() % 20, 2 + next() % 99, {-25, 15}, 1, next() % 2 ? NAN : 0};
     const edgekit_eventifier_settings thinning = {sizeof thinning, model, 0.05f, 0.001f, SCAN_CAPACITY};
-    const edgekit_window_settings settings = {thinning, mode, 1 + next() % 5, WINDOW_CAPACITY, 500000, 0, 1};
+    const edgekit_window_settings settings = {thinning, mode, 1 + next() % 5,    WINDOW_CAPACITY, 500000, 0,
+                                              1,        0,    next() % 2 * 30.0f};
     edgekit_grid grid = {{-38.4f, -29.6f, -3}, {38.4f, 29.6f, 3}, 1.6f, COLUMNS, ROWS, 1};
     for (int f = 0; f < EDGEKIT_FEATURES; f++) grid.features[f] = (edgekit_feature)((f + 7 * mode) % EDGEKIT_FEATURES);
 
@@ -158,6 +176,8 @@ static int32_t drive(edgekit_surface_model model, edgekit_sweep_mode mode) {
         EXPECT(kind != OVER_CAPACITY || frame.points_over_capacity >= scan.count - SCAN_CAPACITY);
         grid.feature_count = 1 + next() % EDGEKIT_FEATURES;
         check_pillars(&grid, edgekit_window_cloud(window), &frame);
+        grid.any_z = next() % 2;
+        check_padded_pillars(&grid, edgekit_window_cloud(window), &frame);
         boxes += check_head(edgekit_window_to_detector(window));
         check_completion(edgekit_window_screened(window));
         free((void *)scan.xyz);
