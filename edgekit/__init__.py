@@ -10,11 +10,13 @@ from edgekit_runtime import (
     Eventifier,
     Frame,
     Pipeline,
+    Placement,
     PointEvents,
     Sensor,
     load,
     load_camera,
     load_sensor,
+    write_trace,
 )
 
 __all__ = [
@@ -27,9 +29,11 @@ __all__ = [
     "Eventifier",
     "Frame",
     "Pipeline",
+    "Placement",
     "PointEvents",
     "Sensor",
     "load",
     "load_camera",
     "load_sensor",
+    "write_trace",
 ]

@@ -32,6 +32,7 @@ TableType = TypeVar("TableType", bound=Table)
 class Budget(Table):
     frame_ms: float = Field(100.0, gt=0, le=1e6)
     event_us: float = Field(200.0, ge=1, le=1e7)
+    degrade: bool = True
 
 
 class EventifierConfig(Table):

@@ -41,6 +41,12 @@ def completion_bundle(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def full_bundle(tmp_path_factory):
+    """The shipped preset of the whole chain, compiled for this machine. Tests must not change it."""
+    return compiled_preset(tmp_path_factory, "full")
+
+
+@pytest.fixture(scope="session")
 def mixed_bundle(tmp_path_factory):
     """The LiDAR preset, then a tiny untrained completion with the published rules. Its weights lie beside it."""
     from edgekit.compile import compile_bundle
@@ -85,3 +91,11 @@ def ssla_bundle(tmp_path_factory):
         return folder / "bundle"
 
     return compiled
+
+
+@pytest.fixture(scope="session")
+def clip():
+    """A simulated third of a second at 346x260."""
+    from edgekit.sim.events import simulate_clip
+
+    return simulate_clip(3, 300_000, clutter=0.2)

@@ -11,7 +11,7 @@ import pytest
 import edgekit
 from edgekit.io import open_recording
 
-RELEASES = {"bundle format 1": "7a7e76d"}
+RELEASES = {"bundle format 1": "7a7e76d", "bundle format 2": "d4f22bc"}
 
 
 @pytest.fixture(scope="module", params=RELEASES.values(), ids=RELEASES)
@@ -33,6 +33,9 @@ def test_an_old_bundle_loads_runs_and_is_accepted(old_bundle, lidar_bundle, shor
         assert old.manifest["format_version"] < new.manifest["format_version"]
         boxes = old.push_scan(points).boxes
         assert [box.label for box in boxes] == [box.label for box in new.push_scan(points).boxes] != []
+        assert old.counters()["frames_on_time"] == 1
+        with pytest.raises(edgekit.EdgekitError, match="too old for layers"):
+            old.layers()
 
     def command(name, *options):
         return subprocess.run([sys.executable, "-m", "edgekit", name, old_bundle, *options]).returncode

@@ -1,5 +1,7 @@
 """What `run` and `accept` share: their options, the choice of input, and progress."""
 
+import itertools
+import re
 import sys
 import time
 from collections import Counter
@@ -11,7 +13,7 @@ import numpy as np
 import typer
 
 from edgekit.io import EventRecording, Recording, open_recording
-from edgekit_runtime import Camera, EdgekitError, load_camera
+from edgekit_runtime import Camera, EdgekitError, Placement, load_camera
 from edgekit_runtime.pipeline import MAX_THREADS
 
 if TYPE_CHECKING:
@@ -32,11 +34,31 @@ Period = Annotated[
     typer.Option("--period-ms", metavar="MS", help="The sensor time between results for events.  [default: 20]"),
 ]
 Place = Annotated[str, typer.Option("--on", metavar="WHERE", help="Where the bundle runs.")]
+FrameCpus = Annotated[
+    str | None, typer.Option("--frame-cpus", metavar="LIST", help="The processors for scans, such as 0,2-3.")
+]
+EventCpus = Annotated[str | None, typer.Option("--event-cpus", metavar="LIST", help="The processors for events.")]
+Priority = Annotated[int, typer.Option(metavar="N", help="Real-time priority from 1 to 98, if the system grants it.")]
 
 
 class Outcome(NamedTuple):
     summary: list[str]
     failed: bool  # a result has the status "error"
+
+
+def read_placement(frame_cpus: str | None, event_cpus: str | None, priority: int) -> Placement:
+    def cpus(option: str, text: str | None) -> tuple[int, ...]:
+        spans = (
+            []
+            if text is None
+            else [re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", part.strip()) for part in text.split(",")]
+        )
+        found = [range(int(span[1]), int(span[2] or span[1]) + 1) if span else range(0) for span in spans]
+        if not all(found):
+            raise EdgekitError(f"{option} must list processors as in 0,2-3, not '{text}'")
+        return tuple(itertools.chain(*found))
+
+    return Placement(cpus("--frame-cpus", frame_cpus), cpus("--event-cpus", event_cpus), priority)
 
 
 def open_input(

@@ -4,7 +4,9 @@ import contextlib
 import functools
 import itertools
 import json
+import shutil
 import sys
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -22,14 +24,18 @@ from .options import DEFAULT_SENSOR, CameraName, Events, EventSize, OptionalLida
 from .replaying import (
     NO_POSES,
     Bundle,
+    EventCpus,
+    FrameCpus,
     Outcome,
     Period,
     Place,
+    Priority,
     Tensors,
     Threads,
     list_counts,
     open_camera,
     open_input,
+    read_placement,
     refuse_without,
     show_progress,
 )
@@ -38,6 +44,7 @@ if TYPE_CHECKING:
     from edgekit.replay import Replayer, Result
 
 EXIT_FAIL = 1
+Job = Callable[[IO[str], "Replayer"], Outcome]
 
 
 def run(
@@ -54,9 +61,12 @@ def run(
     period_ms: Period = None,
     tensors: Tensors = None,
     realtime: Annotated[
-        bool, typer.Option("--realtime", help="Replay at sensor rate, mark late results, and drop or shed stale input.")
+        bool, typer.Option("--realtime", help="Replay at sensor rate, and degrade, drop or shed to keep the budgets.")
     ] = False,
     threads: Threads = 1,
+    frame_cpus: FrameCpus = None,
+    event_cpus: EventCpus = None,
+    priority: Priority = 0,
     on: Place = "local",
     clouds: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also write each scan's completed scene, as a PLY file.")
@@ -65,7 +75,7 @@ def run(
     """Run a bundle on a recording, and write a JSON line for each scan, or for each period of events."""
     from edgekit.replay import Replayer
 
-    replayer = Replayer(bundle, threads, on)
+    replayer = Replayer(bundle, threads, on, read_placement(frame_cpus, event_cpus, priority))
     source = open_input(replayer, lidar, poses, sensor, tensors, events)
     refuse_without(events, "--events", {"--event-size": event_size, "--camera": camera, "--period-ms": period_ms})
     if clouds:
@@ -80,26 +90,38 @@ def run(
         print(_run_tensors(replayer, source, output, tensors), file=terminal)
         return
 
-    jobs: list[Callable[[IO[str]], Outcome]] = []
+    jobs: list[Job] = []
     if events:
         from .run_events import run_events
 
         recording = open_events(events, event_size)
-        jobs.append(
-            functools.partial(run_events, replayer, recording, open_camera(recording, camera), period_ms, realtime)
-        )
+        jobs.append(functools.partial(run_events, recording, open_camera(recording, camera), period_ms, realtime))
     # The clouds are put in place first, because only that can still be refused.
     new_clouds = replace_clouds(clouds, scans) if clouds else contextlib.nullcontext()
     with replace_file(output) as path, new_clouds as folder, path.open("w", encoding="utf-8") as file:
         if source is not None:
-            jobs.insert(0, functools.partial(_run_scans, replayer, source, realtime, folder))
-        outcomes = [job(file) for job in jobs]
+            jobs.insert(0, functools.partial(_run_scans, source, realtime, folder))
+        together = realtime and len(jobs) == 2 and replayer.has_scheduler
+        outcomes = _run_together(replayer, jobs, file) if together else [job(file, replayer) for job in jobs]
+    for sentence in sorted(replayer.refused):
+        print(sentence, file=terminal)
     for summary, _ in outcomes:
         print(f"{output}:", "\n".join(summary), file=terminal)
     if clouds:
         print(f"{clouds}: the completed scenes, as PLY files named after the scans", file=terminal)
     if any(failed for _, failed in outcomes):
         raise typer.Exit(EXIT_FAIL)
+
+
+def _run_together(replayer: "Replayer", jobs: Sequence[Job], file: IO[str]) -> Sequence[Outcome]:
+    """The lines for events come after those for scans, as when one replay follows the other."""
+    from edgekit.replay.together import replay_together
+
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as later:
+        outcomes = replay_together(replayer, functools.partial(jobs[0], file), functools.partial(jobs[1], later))
+        later.seek(0)
+        shutil.copyfileobj(later, file)
+    return outcomes
 
 
 def _check_clouds(replayer: "Replayer", clouds: Path, output: Path, lidar: Path | None) -> None:
@@ -133,7 +155,7 @@ def _run_tensors(replayer: "Replayer", inputs: Sequence[np.ndarray], output: Pat
 
 
 def _run_scans(
-    replayer: "Replayer", recording: Recording, realtime: bool, clouds: Path | None, file: IO[str]
+    recording: Recording, realtime: bool, clouds: Path | None, file: IO[str], replayer: "Replayer"
 ) -> Outcome:
     from edgekit.replay import scan_requests
 
@@ -142,6 +164,7 @@ def _run_scans(
     if sys.stderr.isatty():
         results = show_progress(results, len(recording), "Running")
     statuses, points, latencies_ms, boxes = Counter[str](), Counter[str](), [], 0
+    given_up, restarts = Counter[str](), Counter[str]()
     for result in results:
         line = _line(result, realtime)
         if clouds and result.frame.status not in ("dropped", "error"):
@@ -149,6 +172,8 @@ def _run_scans(
         print(json.dumps(line), file=file)
         points["completed"] += result.completed_points or 0
         statuses[result.frame.status] += 1
+        given_up[result.frame.gave_up] += bool(result.frame.level)
+        restarts[(result.frame.restart or "").replace("_", " ")] += bool(result.frame.restart)
         points.update(result.frame.points)
         boxes += len(result.frame.boxes)
         if result.frame.status != "dropped":
@@ -165,6 +190,9 @@ def _run_scans(
         f"median: {sorted(latencies_ms)[len(latencies_ms) // 2]:.1f} ms a frame; "
         f"peak memory of the runner: {peak_rss_bytes / 1e6:.0f} MB",
     ]
+    lines += [f"{count:,} frames with {loss}" for loss, count in given_up.most_common() if count]
+    if restarts.total():
+        lines.append(f"the sweep window started again after: {list_counts(restarts)}")
     if recording.poses is None and replayer.detects:
         lines.append(NO_POSES)
     return Outcome(lines, "error" in statuses)
@@ -182,8 +210,12 @@ def _line(result: "Result", realtime: bool) -> dict[str, Any]:
     }
     if result.completed_points is not None:
         line["cloud"] = {"points": result.completed_points}
-    if result.error or frame.points["over_capacity"]:
-        line["reason"] = result.error or f"{frame.points['over_capacity']} points were dropped for lack of capacity"
+    losses = [f"to keep the budget: {frame.gave_up}"] if frame.level else []
+    if frame.points["over_capacity"]:
+        losses.append(f"{frame.points['over_capacity']} points were dropped for lack of capacity")
+    if result.error or losses:
+        line["reason"] = result.error or "; ".join(losses)
+    line |= {name: value for name, value in (("level", frame.level), ("restart", frame.restart)) if value}
     if realtime:
         line["latency_ms"] = None if frame.status == "dropped" else round(result.latency_ms, 3)
     return line

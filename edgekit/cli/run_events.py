@@ -21,18 +21,18 @@ FILTERS = ("outside", "cropped", "hot", "refractory", "merged", "thinned")
 
 
 def run_events(
-    replayer: Replayer,
     recording: EventRecording,
     camera: Camera,
     period_ms: float | None,
     realtime: bool,
     file: IO[str],
+    replayer: Replayer,
 ) -> Outcome:
     replay = EventReplay(replayer, camera, replayer.manifest["budget"]["event_us"] if realtime else None)
     results = replay.results(
         periodic_requests(recorded_stretches(recording, camera.size), checked_period_us(period_ms))
     )
-    if sys.stderr.isatty():
+    if sys.stderr.isatty() and not replayer.channel:  # beside scans, their bar is enough
         results = show_progress(results, None, "Running")
     statuses, boxes, read_ms, latencies_ms = Counter[str](), 0, array("f"), array("f")
     for frame, result in enumerate(results):

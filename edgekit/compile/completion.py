@@ -91,7 +91,8 @@ def _add_steps(graph: Graph, config: CompletionConfig, network: onnx.ModelProto,
     if config.references == "published":
         inputs["references"] = Tensor("references", (queries.var, REFERENCE_LEVELS), "int32")
         references = Out(inputs["references"])
-    call_core(graph, "draw_queries", settings, Out(inputs["seeds"]), Out(inputs["noise"]), references, Out(queries))
+    outputs = Out(inputs["seeds"]), Out(inputs["noise"]), references, Out(queries)
+    call_core(graph, "draw_queries", settings, "c->level->optional_share", *outputs)
 
     graph.begin_step("completion")
     [raw] = add_onnx(graph, network, {"points": points, **inputs}).values()

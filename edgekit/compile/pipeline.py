@@ -11,6 +11,7 @@ from edgekit_export.graph import Graph
 from edgekit_targets.board import Board
 
 from ..config import PipelineConfig
+from .ladder import ladder
 
 
 def write_pipeline_bundle(
@@ -23,6 +24,7 @@ def write_pipeline_bundle(
         from .lidar import frame_lane
 
         graph, lane, fields = frame_lane(folder, config, weights.get("detector"))
+    detection_steps = len(graph.steps)
     if config.completion:
         from . import completion
 
@@ -37,6 +39,10 @@ def write_pipeline_bundle(
             "completion": used.stored(),
             "stages": fields.get("stages", {}) | {"window": window, "completion": used.stage_settings()},
         }
+    if lane.window:
+        levels = ladder(config)
+        skipped = detection_steps if any(level.optional_share == 0 for level in levels) else None
+        lane = dataclasses.replace(lane, levels=levels, first_optional_step=skipped)
     if config.events:
         from .events import ONNX_FILES, event_lane
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from edgekit_runtime import EdgekitError
-from edgekit_runtime.pipeline import checked_inputs
+from edgekit_runtime.tensors import checked_inputs
 
 from .files import check_file
 

@@ -9,7 +9,6 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from edgekit_runtime import Camera, EventBox
-from edgekit_runtime.cameras import CameraView
 from edgekit_runtime.events import Events, read_event_boxes
 from edgekit_runtime.native import constants, ffi, struct_fields
 from edgekit_runtime.sensors import SENSORS
@@ -113,10 +112,7 @@ class EventReplay:
         """A result for each tick, from a new runner."""
         budget_ns = None if self.budget_us is None else math.ceil(self.budget_us * 1000)
         any_sensor = next(iter(SENSORS.values()))  # a bundle that takes scans too cannot start without one
-        with self.replayer.connect(any_sensor, budget_ns, least_version=2) as (to_runner, from_runner):
-            view = CameraView(self.camera)
-            message = ffi.new("replay_camera *", {"kind": constants.REPLAY_CAMERA, "camera": view.struct[0]})
-            to_runner.writelines([ffi.buffer(message), ffi.buffer(view.pixels)])
+        with self.replayer.connect(any_sensor, budget_ns, self.camera) as (to_runner, from_runner):
             waiting = iter(requests)
             request = next(waiting, None)
             while request:

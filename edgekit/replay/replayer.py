@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import math
 import os
 import shutil
@@ -11,16 +12,20 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from edgekit.io import Recording, Scan
-from edgekit_runtime import EdgekitError, Frame, Sensor
-from edgekit_runtime.bundle import REBUILD, RUNNER, checked_file, checked_library, read_manifest
+from edgekit_runtime import Camera, EdgekitError, Frame, Placement, Sensor
+from edgekit_runtime.bundle import REBUILD, RUNNER, checked_file, checked_library, read_manifest, require_scheduler
+from edgekit_runtime.cameras import CameraView
 from edgekit_runtime.errors import unknown_name
-from edgekit_runtime.native import constants, declarations, ffi, sensor_struct
-from edgekit_runtime.pipeline import point_rows, port_array
+from edgekit_runtime.frames import point_rows
+from edgekit_runtime.native import constants, declarations, ffi, sensor_struct, struct_size
+from edgekit_runtime.placement import refusals
+from edgekit_runtime.profiling import Layer, layer_table
+from edgekit_runtime.tensors import port_array
 
 PLACES = ("local",)
 # A longer pause between recorded scans is a hole in the recording, and is replayed as one period.
@@ -39,6 +44,7 @@ class Request:
     arrival_ns: int = 0  # these two matter only to a paced replay
     next_arrival_ns: int = NEVER_NS
     wants_cloud: bool = False  # as the frame's `completed`
+    wants_layers: bool = False  # so far; the runner then needs a few milliseconds. An old bundle gives none
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +61,7 @@ class Result:
     paused_ns: int  # so far
     peak_rss_bytes: int  # of the runner, so far
     completed_points: int | None = None  # also if the cloud was not wanted; None without completion
+    layers: Sequence[Layer] = ()
 
     @property
     def scan(self) -> Scan:
@@ -82,16 +89,39 @@ def scan_requests(recording: Recording, frames: int, wants_clouds: bool = False)
         arrival_ns = next_ns
 
 
+class Channel(NamedTuple):
+    """The pipes of one lane of a runner."""
+
+    to_runner: IO[bytes]
+    from_runner: IO[bytes]
+    second: Sequence[int] = (0, 0)  # the runner's ends of its other channel
+
+
 class Replayer:
     """A checked bundle, and where and how it runs. Each replay starts a new runner."""
 
-    def __init__(self, bundle: Path, threads: int = 1, place: str = "local") -> None:
+    def __init__(
+        self, bundle: Path, threads: int = 1, place: str = "local", placement: Placement | None = None
+    ) -> None:
         if place not in PLACES:
             raise EdgekitError(f"--on: {unknown_name('place', place, PLACES)}")
         self.bundle, self.threads, self.place = bundle, threads, place
         self.manifest = read_manifest(bundle)
         self._library = checked_library(bundle, self.manifest)
         self._runner = checked_file(bundle, self.manifest, RUNNER)
+        self.placement = placement or Placement()
+        if self.placement != Placement():
+            self.require_scheduler("--frame-cpus, --event-cpus or --priority")
+        self.refused: set[str] = set()  # of the placement, in any replay so far
+        self.channel: Channel | None = None  # of a runner that is already started
+
+    def require_scheduler(self, feature: str) -> None:
+        require_scheduler(self.manifest, feature)
+
+    @property
+    def has_scheduler(self) -> bool:
+        """Whether the bundle can degrade, profile, and replay both lanes together."""
+        return "ladder" in self.manifest
 
     @property
     def detects(self) -> bool:
@@ -118,24 +148,40 @@ class Replayer:
 
     @contextlib.contextmanager
     def connect(
-        self, sensor: Sensor | None, budget_ns: int | None, least_version: int = 1
+        self, sensor: Sensor | None, budget_ns: int | None, camera: Camera | None = None
     ) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-        """The pipes to and from a new runner that has its setup. With a budget, it paces."""
+        """The pipes to and from a runner that has its setup. With a budget it paces; with a camera it takes events."""
         setup = ffi.new("replay_setup *", {"threads": self.threads, "paced": budget_ns is not None})
         setup.budget_ns = budget_ns or 0
         if sensor:
             c_sensor = sensor_struct(sensor)
             setup.sensor = c_sensor[0]
-        with self._connection() as (to_runner, from_runner):
-            greeting, newest = read_struct(from_runner, "replay_greeting"), constants.REPLAY_VERSION
-            if greeting.magic != constants.REPLAY_MAGIC or not least_version <= greeting.version <= newest:
-                versions = " or ".join(map(str, range(least_version, newest + 1)))
-                raise EdgekitError(
-                    f"{self.bundle}: its {RUNNER} does not speak version {versions} of the "
-                    f"replay protocol; use edgekit {self.manifest['edgekit_version']}, or {REBUILD}"
-                )
+        with contextlib.nullcontext([self.channel]) if self.channel else self.start() as [channel]:
+            to_runner, from_runner, second = channel
+            version = self._read_greeting(from_runner, least_version=2 if camera else 1)
             to_runner.write(ffi.buffer(setup))
+            if version >= 3:
+                cpus = self.placement.fields()["event_cpus" if camera else "frame_cpus"]
+                to_runner.write(
+                    ffi.buffer(ffi.new("replay_options *", [bool(camera), self.placement.priority, cpus, *second]))
+                )
+            if camera:
+                view = CameraView(camera)
+                message = ffi.new("replay_camera *", {"kind": constants.REPLAY_CAMERA, "camera": view.struct[0]})
+                to_runner.writelines([ffi.buffer(message), ffi.buffer(view.pixels)])
+            if version >= 3:
+                to_runner.flush()
+                self.refused.update(refusals(int.from_bytes(read_bytes(from_runner, 4), "little")))
             yield to_runner, from_runner
+
+    def _read_greeting(self, pipe: IO[bytes], least_version: int) -> int:
+        greeting, newest = read_struct(pipe, "replay_greeting"), constants.REPLAY_VERSION
+        if greeting.magic != constants.REPLAY_MAGIC or not least_version <= greeting.version <= newest:
+            raise EdgekitError(
+                f"{self.bundle}: its {RUNNER} does not speak version {least_version} to {newest} of the "
+                f"replay protocol; use edgekit {self.manifest['edgekit_version']}, or {REBUILD}"
+            )
+        return int(greeting.version)
 
     @contextlib.contextmanager
     def _command(self) -> Iterator[list[str]]:
@@ -153,15 +199,27 @@ class Replayer:
             yield [str(runner)]
 
     @contextlib.contextmanager
-    def _connection(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-        with self._command() as command, tempfile.TemporaryFile() as complaints:
-            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=complaints)
-            assert process.stdin and process.stdout
+    def start(self, channels: int = 1) -> Iterator[list[Channel]]:
+        """A new runner, which ends with the block. A second channel is for events beside the first one's scans."""
+        with self._command() as command, tempfile.TemporaryFile() as complaints, contextlib.ExitStack() as ours:
+            pipes, theirs = [], []
+            for _ in range(channels):
+                (their_input, our_output), (our_input, their_output) = os.pipe(), os.pipe()
+                ours.enter_context(contextlib.suppress(BrokenPipeError))  # closing flushes
+                pipes.append([ours.enter_context(os.fdopen(*end)) for end in ((our_output, "wb"), (our_input, "rb"))])
+                theirs += [their_input, their_output]
+            try:
+                process = subprocess.Popen(
+                    command, stdin=theirs[0], stdout=theirs[1], stderr=complaints, pass_fds=theirs[2:]
+                )
+            finally:
+                for end in theirs:
+                    os.close(end)
             with contextlib.suppress(PermissionError):  # a user's pipes have a quota
-                for pipe in (process.stdin, process.stdout):
+                for pipe in itertools.chain(*pipes):
                     fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
             try:
-                yield process.stdin, process.stdout
+                yield [Channel(*pipes[0], theirs[2:] or (0, 0)), *(Channel(*pair) for pair in pipes[1:])]
             except BrokenPipeError:
                 code = process.wait()
                 complaints.seek(0)
@@ -169,9 +227,6 @@ class Replayer:
             finally:
                 process.kill()
                 process.wait()
-                process.stdout.close()
-                with contextlib.suppress(BrokenPipeError):
-                    process.stdin.close()
 
     def _stopped(self, code: int, complaint: str) -> EdgekitError:
         cause = complaint or (f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit code {code}")
@@ -180,7 +235,7 @@ class Replayer:
         return EdgekitError(f"{self.bundle}: {RUNNER} stopped: {cause}")
 
     def _read_result(self, pipe: IO[bytes], request: Request) -> Result:
-        reply = read_struct(pipe, "replay_reply")
+        reply = read_struct(pipe, "replay_reply", struct_size(self.manifest, "replay_reply"))
         boxes = read_bytes(pipe, reply.frame.box_count * ffi.sizeof("edgekit_box"))
         outputs = {}
         for port in self.manifest["outputs"][: reply.outputs]:
@@ -190,15 +245,24 @@ class Replayer:
         error = read_bytes(pipe, reply.error_bytes).decode() or None
         completed_points = int.from_bytes(read_bytes(pipe, 4), "little") if self.completes else None
         cloud = point_rows(read_bytes(pipe, 12 * (completed_points or 0) * request.wants_cloud))
-        frame = Frame.from_c(reply.frame, boxes, self.manifest, cloud)
+        t_us = request.input.t_us if isinstance(request.input, Scan) else 0
+        frame = Frame.from_c(reply.frame, boxes, self.manifest, cloud, t_us)
+        layers = self._read_layers(pipe) if request.wants_layers and self.has_scheduler else ()
         times_ns = reply.arrival_ns, reply.start_ns, reply.end_ns, reply.paused_ns
-        return Result(request, frame, error, outputs, *times_ns, reply.peak_rss_bytes, completed_points)
+        return Result(request, frame, error, outputs, *times_ns, reply.peak_rss_bytes, completed_points, layers)
+
+    def _read_layers(self, pipe: IO[bytes]) -> list[Layer]:
+        peak_per_s = read_struct(pipe, "double")[0] * (self.threads - (self.channel is not None))
+        return layer_table(
+            self.manifest, [read_struct(pipe, "edgekit_kernel_time") for _ in self.manifest["kernels"]], peak_per_s
+        )
 
 
 def _write_request(pipe: IO[bytes], request: Request) -> None:
     header = ffi.new("replay_request *", {"arrival_ns": request.arrival_ns, "next_arrival_ns": request.next_arrival_ns})
     header.flags = constants.REPLAY_RESET * request.reset | constants.REPLAY_WANTS_OUTPUTS * request.wants_outputs
     header.flags |= constants.REPLAY_WANTS_CLOUD * request.wants_cloud
+    header.flags |= constants.REPLAY_WANTS_KERNELS * request.wants_layers
     if isinstance(scan := request.input, Scan):
         header.kind, header.t_us = constants.REPLAY_SCAN, scan.t_us
         header.points, header.floats_per_point = scan.points.shape
@@ -222,7 +286,8 @@ def read_bytes(pipe: IO[bytes], size: int) -> bytes:
     return data
 
 
-def read_struct(pipe: IO[bytes], name: str) -> Any:
-    struct = ffi.new(f"{name} *")
-    ffi.buffer(struct)[:] = read_bytes(pipe, ffi.sizeof(name))
+def read_struct(pipe: IO[bytes], name: str, size: int | None = None) -> Any:
+    """With a size, only so much of it."""
+    struct, size = ffi.new(f"{name} *"), size or ffi.sizeof(name)
+    ffi.buffer(struct)[:size] = read_bytes(pipe, size)
     return struct

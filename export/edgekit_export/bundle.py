@@ -92,6 +92,8 @@ def write_program(folder: Path, graph: Graph, lane: Lane, board: Board) -> dict[
         "precision": "fp32",
         "library": library.name,
         "steps": graph.steps,
+        "kernels": [[call.step, call.name] for call in calls],
+        "ladder": [level.name for level in lane.levels],
         "classes": list(lane.classes),
         "budget": {"frame_ms": lane.budget_ms},
         "inputs": _ports(graph.inputs, driver),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,17 @@ C_CHOICES = {tirx.Min: "MIN", tirx.Max: "MAX"}
 
 
 @dataclass(frozen=True)
+class Level:
+    """An edgekit_level."""
+
+    name: str = ""
+    cost: float = 1.0
+    optional_share: float = 1.0
+    sweeps: int = 0
+    range_m: float = 0.0
+
+
+@dataclass(frozen=True)
 class Lane:
     """What the core needs to know besides the frame lane's kernels."""
 
@@ -36,6 +47,8 @@ class Lane:
     window: Mapping[str, Any] | None = None  # an edgekit_window_settings, if the lane takes scans
     classes: Sequence[str] = ()
     max_boxes: int = 0
+    levels: Sequence[Level] = (Level(),)
+    first_optional_step: int | None = None
     # The event lane's descriptor. A call in it becomes a function of (in, out, rows), and an array its address.
     events: Mapping[str, Any] | None = None
 
@@ -103,6 +116,8 @@ class Driver:
             steps=zip(graph.steps, firsts, firsts[1:], strict=False),
             ports=[[self._port(*item) for item in ports.items()] for ports in (graph.inputs, graph.outputs)],
             driver=self,
+            levels=[asdict(level) for level in lane.levels],
+            first_optional_step=lane.first_optional_step or len(graph.steps),
             plan=self.plan,
             lane=lane,
             board=board,
@@ -118,6 +133,7 @@ class Driver:
             "function": call.function if in_core else self._symbol(call.function),
             "arguments": [self._argument(argument) for argument in call.arguments],
             "items": None if call.items is None else self._size(call.items),
+            "multiplies": call.multiplies and f"(int64_t){self._size(call.multiplies[0])} * {call.multiplies[1]}",
         }
 
     def _symbol(self, function: Any) -> str:

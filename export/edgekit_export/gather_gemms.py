@@ -1,6 +1,7 @@
 """A Gather of neighbours from a table with a last row of zeros, flattened and multiplied, is a sparse convolution."""
 
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ MAX_SOURCES = 2**31 // PAIR_TILE  # a pair is one int32
 def find_gather_gemms(graph: Graph, board: Board) -> None:
     """Before fusion, while each ONNX node is still one operator. Convolutions with one map share its pairs."""
     writers, readers = graph.writers(), graph.readers()
-    lists: dict[Hashable, tuple[Tensor, Tensor]] = {}
+    lists: dict[Hashable, dict[str, Any]] = {}
     for conv in list(graph.operators):
         if not isinstance(conv, Conv) or not (found := _gathered(conv, writers)):
             continue
@@ -29,16 +30,16 @@ def find_gather_gemms(graph: Graph, board: Board) -> None:
             continue
         if (key := (neighbours, sources)) not in lists:
             groups = ceil_div(neighbours.extents[0], PAIR_TILE) * taps
-            lists[key] = Tensor("pairs", (neighbours.size,), "int32"), Tensor("starts", (groups + 1,), "int32")
-            listing = CoreCall(
-                "edgekit_list_pairs", [neighbours, rows, taps, sources, *map(Out, lists[key])], name="pairs"
-            )
+            pairs, starts = Tensor("pairs", (neighbours.size,), "int32"), Tensor("starts", (groups + 1,), "int32")
+            lists[key] = {"pairs": pairs, "starts": starts, "pair_count": Count("pairs", neighbours.size)}
+            outputs = map(Out, lists[key].values())
+            listing = CoreCall("edgekit_list_pairs", [neighbours, rows, taps, sources, *outputs], name="pairs")
             graph.insert_before(conv, [listing])
         weights, output = conv.weights.reshape(1, taps, depth, -1), conv.output
         if (after := _following_product(conv, readers)) and after.weights.shape[3] <= weights.shape[3]:
             weights, output = (weights.astype(np.float64) @ after.weights).astype(np.float32), after.output
             graph.operators.remove(after)
-        sparse = SparseConv(output, (source,), 1, conv.windows, weights, pairs=lists[key][0], starts=lists[key][1])
+        sparse = SparseConv(output, (source,), 1, conv.windows, weights, **lists[key])
         sparse.name, sparse.tiling = "sparse conv", choose_pair_tiling(depth, weights.shape[-1], board)
         graph.replace(conv, [sparse])
         writers[output] = sparse

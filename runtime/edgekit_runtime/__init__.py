@@ -6,7 +6,10 @@ from .decoder import EventDecoder
 from .errors import EdgekitError
 from .eventifier import Eventifier, PointEvents
 from .events import EVENT_DTYPE
-from .pipeline import Frame, Pipeline, load
+from .frames import Frame
+from .pipeline import Pipeline, load
+from .placement import Placement
+from .profiling import write_trace
 from .sensors import Sensor, load_sensor
 
 __all__ = [
@@ -19,9 +22,11 @@ __all__ = [
     "Eventifier",
     "Frame",
     "Pipeline",
+    "Placement",
     "PointEvents",
     "Sensor",
     "load",
     "load_camera",
     "load_sensor",
+    "write_trace",
 ]

@@ -7,11 +7,11 @@ import json
 import os
 import platform
 from pathlib import Path
-from typing import Any
+from typing import Any, Mapping
 
 from .errors import EdgekitError
 
-FORMAT_VERSION = 2  # 1 has no event lane and no completion
+FORMAT_VERSION = 3  # 1 has no event lane and no completion, and 2 no ladder and no profile
 MANIFEST = "manifest.json"
 RUNNER = "edgekit-run"
 SELF_TEST = "selftest.npz"
@@ -28,6 +28,13 @@ def sha256_of(path: Path) -> str:
         for chunk in iter(lambda: file.read(1 << 18), b""):
             digest.update(chunk)
     return digest.hexdigest()
+
+
+def require_scheduler(manifest: Mapping[str, Any], feature: str) -> None:
+    if "ladder" not in manifest:
+        raise EdgekitError(
+            f"this bundle has format version {manifest['format_version']}, too old for {feature}; {REBUILD}"
+        )
 
 
 def read_manifest(bundle: str | os.PathLike[str]) -> dict[str, Any]:

@@ -64,7 +64,7 @@ class CompletionStages:
         seeds, noise = np.empty(count + SLACK, np.int32), np.empty((count + SLACK, 3), np.float32)
         references = np.empty((count, REFERENCE_LEVELS), np.int32)
         buffers = pointer("int32_t", seeds), pointer("float", noise), pointer("int32_t", references)
-        check(c, c.edgekit_draw_queries(self._settings, *buffers, ffi.new("int32_t *")))
+        check(c, c.edgekit_draw_queries(self._settings, 1.0, *buffers, ffi.new("int32_t *")))
         return seeds[:count], noise[:count], references
 
     def keep(self, completed: ArrayLike, inputs: ArrayLike) -> Floats:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import threading
 from typing import Any, Callable, Sequence
 
@@ -13,6 +12,7 @@ from .boxes import EventBox
 from .errors import EdgekitError
 from .events import as_events, read_event_boxes
 from .native import check, constants, ffi, new_struct, struct_fields
+from .profiling import percentile_us
 
 TOTALS = ("received", "processed", "filtered", "shed", "queued", "over_capacity", "late")
 
@@ -62,11 +62,7 @@ class EventLane:
 
     def latency_us(self, percentile: float) -> float:
         counts = self.counts()
-        below = np.cumsum(np.frombuffer(ffi.buffer(counts.latencies), np.int64))
-        if not below[-1]:
-            return math.nan
-        edge_ns = self._library.edgekit_latency_edge_ns(int(np.searchsorted(below, below[-1] * percentile / 100)))
-        return float(min(edge_ns, counts.max_latency_ns)) / 1000
+        return percentile_us(self._library, counts.latencies, counts.max_latency_ns, percentile)
 
 
 def event_counters(counts: Any) -> dict[str, int]:

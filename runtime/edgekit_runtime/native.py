@@ -9,7 +9,7 @@ import math
 import mmap
 import os
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Mapping, Sequence
 
 import cffi
 import numpy as np
@@ -21,6 +21,9 @@ from .errors import EdgekitError
 from .sensors import Sensor
 
 MAX_SCAN_POINTS = 2**31 - 1
+# For each earlier format of bundle, the first field of each struct that was added after it.
+_AFTER_2 = {"edgekit_scan": "arrival_ns", "edgekit_frame": "level", "replay_reply": "frame.level"}
+LATER_FIELDS = {1: {**_AFTER_2, "edgekit_config": "camera"}, 2: {**_AFTER_2, "edgekit_config": "frame_budget_ns"}}
 
 
 def declarations(header: str) -> str:
@@ -60,6 +63,12 @@ def check(library: Any, status: int) -> None:
 def new_struct(name: str, **fields: Any) -> Any:
     """A public struct with its size filled in."""
     return ffi.new(f"{name} *", {"struct_size": ffi.sizeof(name), **fields})
+
+
+def struct_size(manifest: Mapping[str, Any], name: str) -> int:
+    """As the bundle's own core knows the struct."""
+    first_unknown = LATER_FIELDS.get(manifest["format_version"], {}).get(name)
+    return int(ffi.offsetof(name, *first_unknown.split(".")) if first_unknown else ffi.sizeof(name))
 
 
 def struct_fields(struct: Any) -> dict[str, Any]:

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import functools
 import itertools
+import logging
 import os
 import threading
 import weakref
-from dataclasses import dataclass, field
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Callable, Mapping, Sequence, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .boxes import Box, EventBox
-from .bundle import COMPLETED, read_manifest
+from .boxes import EventBox
+from .bundle import COMPLETED, read_manifest, require_scheduler
 from .cameras import CameraSource, CameraView, load_camera
 from .errors import EdgekitError, unknown_name
 from .event_lane import EventLane, event_counters
+from .frames import Frame, point_rows
 from .native import (
     ScanView,
     bundle_library,
@@ -27,14 +28,16 @@ from .native import (
     new_arena,
     new_struct,
     pointer,
-    read_boxes,
     sensor_struct,
+    struct_size,
 )
+from .placement import LANES, Placement, refusals
+from .profiling import RESTARTS, STATUSES, Layer, Span, percentile_us, read_frame_counts, read_layers, read_spans
 from .sensors import Sensor, load_sensor
+from .tensors import aligned_like, checked_inputs, port_array
 
-STATUSES = ("on_time", "degraded", "late", "dropped", "empty_input", "error")
-POINT_COUNTS = ("invalid", "over_capacity", "events", "in_window", "in_range")
-MAX_THREADS, ALIGNMENT = constants.EDGEKIT_MAX_THREADS, constants.EDGEKIT_ALIGNMENT
+MAX_THREADS = constants.EDGEKIT_MAX_THREADS
+MAX_BUDGET_S = 1000
 INPUT, OUTPUT = constants.EDGEKIT_INPUT, constants.EDGEKIT_OUTPUT
 NO_CAMERA = "events need their sensor's size: load the bundle with event_size=(width, height) or camera="
 TAKES = {
@@ -43,38 +46,9 @@ TAKES = {
     "onnx": "this bundle takes tensors: run returns its outputs",
 }
 
+Answer = TypeVar("Answer")
 # Takes the step's name, and the kernel's index and name; both are None for the step as a whole.
 Hook = Callable[[str, "int | None", "str | None"], None]
-
-
-@dataclass(frozen=True)
-class Frame:
-    boxes: list[Box]
-    status: str  # one of STATUSES
-    points: dict[str, int]  # by POINT_COUNTS, as edgekit_frame defines them
-    sweeps: int
-    height_m: float  # of the scan's origin over the ground
-    elapsed_us: float
-    step_us: dict[str, float]
-    # The completed scene, (N, 3) in the scan's frame. Empty for a bundle without completion.
-    completed: NDArray[np.float32] = field(default_factory=lambda: point_rows(b""), compare=False, repr=False)
-
-    @classmethod
-    def from_c(cls, frame: Any, box_bytes: Any, manifest: Mapping[str, Any], completed: NDArray[np.float32]) -> Frame:
-        return cls(
-            read_boxes(box_bytes, manifest["classes"]),
-            STATUSES[frame.status],
-            {name: getattr(frame, f"points_{name}") for name in POINT_COUNTS},
-            frame.sweeps,
-            frame.height_m,
-            frame.elapsed_ns / 1000,
-            {name: ns / 1000 for name, ns in zip(manifest["steps"], frame.step_ns)},
-            completed,
-        )
-
-
-def point_rows(data: Any) -> NDArray[np.float32]:
-    return np.frombuffer(data, np.float32).reshape(-1, 3)
 
 
 def _destroy(library: Any, handle: Any, owner_pid: int, *_kept_alive: Any) -> None:
@@ -109,28 +83,33 @@ class Pipeline:
         on_end: Hook | None = None,
         event_size: Sequence[int] | None = None,
         camera: CameraSource | None = None,
+        frame_budget_ms: float | None = None,
+        placement: Placement | None = None,
+        trace_spans: int | None = None,
     ) -> None:
         if not 1 <= threads <= MAX_THREADS:
             raise EdgekitError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
         self.manifest = read_manifest(bundle)
         self.library = c = bundle_library(bundle, self.manifest)
         descriptor = c.edgekit_get_bundle()
-        self.kernels, steps = (_names(c, descriptor, kind) for kind in (c.EDGEKIT_KERNEL_NAMES, c.EDGEKIT_STEP_NAMES))
+        self.kernels, self._steps = (
+            _names(c, descriptor, kind) for kind in (c.EDGEKIT_KERNEL_NAMES, c.EDGEKIT_STEP_NAMES)
+        )
         self.camera = load_camera(camera, event_size) if "events" in self.manifest else None
         if self.manifest["kind"] == "events" and self.camera is None:
             raise EdgekitError(NO_CAMERA)
 
         c_sensor = sensor_struct(load_sensor(sensor))
-        callbacks = {
-            name: _hook(hook, steps, self.kernels)
-            for name, hook in (("on_begin", on_begin), ("on_end", on_end))
-            if hook
-        }
+        self._counters = dict.fromkeys(["frames", *(f"frames_{status}" for status in STATUSES), "hook_errors"], 0)
+        hooks = {name: hook for name, hook in (("on_begin", on_begin), ("on_end", on_end)) if hook}
+        callbacks = {name: _hook(hook, self._steps, self.kernels, self._counters) for name, hook in hooks.items()}
         if clock_ns:
             callbacks["clock_ns"] = ffi.callback("int64_t(void *)", lambda _user: clock_ns())
-        config = new_struct("edgekit_config", threads=threads, sensor=c_sensor, realtime=realtime, **callbacks)
-        if self.manifest["format_version"] == 1:
-            config.struct_size = ffi.offsetof("edgekit_config", "camera")
+        scheduling = _scheduling(frame_budget_ms, placement, trace_spans)
+        if scheduling:
+            require_scheduler(self.manifest, "frame_budget_ms, placement or trace_spans")
+        fields = {"threads": threads, "sensor": c_sensor, "realtime": realtime, **callbacks, **scheduling}
+        config = new_struct("edgekit_config", **fields, struct_size=struct_size(self.manifest, "edgekit_config"))
         if self.camera:
             c_camera = CameraView(self.camera)
             config.camera = c_camera.struct
@@ -150,10 +129,16 @@ class Pipeline:
         ]
         outputs = [port["name"] for port in self.manifest["outputs"]]
         self._completed = outputs.index(COMPLETED) if "completion" in self.manifest else None
-        self._counters = dict.fromkeys(["frames", *(f"frames_{status}" for status in STATUSES)], 0)
+        self._frame_threads = threads - (lane_pid is not None)
+        self._scan_size, self._frame_size = (
+            struct_size(self.manifest, f"edgekit_{name}") for name in ("scan", "frame")
+        )
+        self._offers: dict[Any, ScanView] = {}
+        self._cursor = ffi.new("edgekit_trace_cursor *")
+        self._side_lock = threading.RLock()  # for the calls that wait for neither lane
 
     def close(self) -> None:
-        with self._lock, self._events.lock:
+        with self._lock, self._events.lock, self._side_lock:
             self._finalizer()
 
     def __enter__(self) -> Pipeline:
@@ -162,23 +147,73 @@ class Pipeline:
     def __exit__(self, *_exception: object) -> None:
         self.close()
 
-    def push_scan(self, points: ArrayLike, pose: ArrayLike | None = None, t_us: int | None = None) -> Frame:
-        """Runs the chain on a scan, (N, 3) or (N, 4 or more) with intensity. Without a pose, it stands alone."""
+    def push_scan(
+        self, points: ArrayLike, pose: ArrayLike | None = None, t_us: int | None = None, arrival_ns: int = 0
+    ) -> Frame:
+        """Runs the chain on a scan, (N, 3) or (N, 4 or more) with intensity. Without a pose, it stands alone.
+
+        The budget runs from `arrival_ns`, on the clock of time.monotonic_ns, or else from the call.
+        """
+        scan, frame = (
+            self._scan(points, pose, t_us, arrival_ns),
+            new_struct("edgekit_frame", struct_size=self._frame_size),
+        )
+        with self._lock:
+            return self._result(self.library.edgekit_push_scan(self._open_handle(), scan.struct, frame), frame, scan)
+
+    def offer_scan(
+        self, points: ArrayLike, pose: ArrayLike | None = None, t_us: int | None = None, arrival_ns: int = 0
+    ) -> None:
+        """Leaves a copy of the scan for `next_frame`, at once. One that was still waiting is dropped for it."""
+        require_scheduler(self.manifest, "offer_scan")
+        scan = self._scan(np.array(points), None if pose is None else np.array(pose), t_us, arrival_ns)
+        stale = ffi.new("edgekit_scan **")
+        with self._side_lock:
+            check(self.library, self.library.edgekit_offer_scan(self._open_handle(), scan.struct, stale))
+            self._offers[scan.struct] = scan
+            if stale[0]:
+                del self._offers[stale[0]]
+                self._count("dropped")
+
+    def next_frame(self, timeout_s: float = 1.0) -> Frame | None:
+        """Runs the chain on the newest offered scan. None if none comes in time."""
+        require_scheduler(self.manifest, "next_frame")
+        if not 0 <= timeout_s <= MAX_BUDGET_S:
+            raise EdgekitError(f"timeout_s must be from 0 to {MAX_BUDGET_S}, not {timeout_s}")
+        c, taken, frame = self.library, ffi.new("edgekit_scan **"), new_struct("edgekit_frame")
+        with self._lock:
+            status = c.edgekit_next_frame(self._open_handle(), round(timeout_s * 1e9), taken, frame)
+            if not taken[0]:
+                return None if status == c.EDGEKIT_NO_SCAN else check(c, status)
+            with self._side_lock:
+                scan = self._offers.pop(taken[0])
+            return self._result(status, frame, scan)
+
+    def _scan(self, points: ArrayLike, pose: ArrayLike | None, t_us: int | None, arrival_ns: int) -> ScanView:
         if self.manifest["kind"] == "events":
             raise EdgekitError(TAKES["events"])
         if pose is not None and t_us is None:
             raise EdgekitError("a scan with a pose needs its time, t_us")
-        c, scan, frame = self.library, ScanView(points, pose, t_us or 0), new_struct("edgekit_frame")
-        with self._lock:
-            status = c.edgekit_push_scan(self._open_handle(), scan.struct, frame)
-            if status != c.EDGEKIT_NOT_FINITE:  # that one is the frame's status, not the caller's fault
-                check(c, status)
-            boxes = ffi.buffer(frame.boxes, frame.box_count * ffi.sizeof("edgekit_box"))
-            completed = point_rows(b"") if self._completed is None else self._output(self._completed)
-            result = Frame.from_c(frame, boxes, self.manifest, completed)
-            self._counters["frames"] += 1
-            self._counters[f"frames_{result.status}"] += 1
+        scan = ScanView(points, pose, t_us or 0)
+        scan.struct.struct_size = self._scan_size
+        if arrival_ns:
+            require_scheduler(self.manifest, "arrival_ns")
+            scan.struct.arrival_ns = int(arrival_ns)
+        return scan
+
+    def _result(self, status: int, frame: Any, scan: ScanView) -> Frame:
+        if status != self.library.EDGEKIT_NOT_FINITE:  # that one is the frame's status, not the caller's fault
+            check(self.library, status)
+        boxes = ffi.buffer(frame.boxes, frame.box_count * ffi.sizeof("edgekit_box"))
+        completed = point_rows(b"") if self._completed is None else self._output(self._completed)
+        result = Frame.from_c(frame, boxes, self.manifest, completed, scan.struct.t_us)
+        self._count(result.status)
         return result
+
+    def _count(self, status: str) -> None:
+        with self._side_lock:
+            self._counters["frames"] += 1
+            self._counters[f"frames_{status}"] += 1
 
     def push_events(self, events: ArrayLike) -> None:
         """Takes a structured array with fields t (microseconds), x, y and p, or those as four columns."""
@@ -190,9 +225,7 @@ class Pipeline:
 
     def event_latency_us(self, percentile: float = 99.0) -> float:
         """From a processed event's arrival to its effect, rounded up by at most 6%. NaN unless in real time."""
-        if not 0 < percentile <= 100:
-            raise EdgekitError(f"the percentile must be above 0 and at most 100, not {percentile}")
-        return self._event_lane().latency_us(percentile)
+        return self._event_lane().latency_us(_checked_percentile(percentile))
 
     def _event_lane(self) -> EventLane:
         if self.camera is None:
@@ -204,9 +237,42 @@ class Pipeline:
         with self._lock, self._events.lock:
             self.library.edgekit_reset(self._open_handle())
 
+    def join_lane(self, lane: str) -> None:
+        """Gives the calling thread the processors and the priority of "frames" or "events"."""
+        if lane not in LANES:
+            raise EdgekitError(unknown_name("lane", lane, LANES))
+        self._ask("join_lane", lambda c, handle: check(c, c.edgekit_join_lane(handle, LANES.index(lane))))
+
+    def refused(self) -> list[str]:
+        """A sentence for each part of the placement that the system has not granted."""
+        return refusals(self._ask("refused", read_frame_counts).denied)
+
     def counters(self) -> dict[str, int]:
-        """Frames so far, in all and by status; and with a camera, what became of its events."""
-        return {**self._counters, **(event_counters(self._events.counts()) if self.camera else {})}
+        """Frames so far, in all and by status, and their faults; with a camera, what became of its events."""
+        counters = {**self._counters, **(event_counters(self._events.counts()) if self.camera else {})}
+        if "ladder" in self.manifest and self._finalizer.alive:
+            counts = self._ask("counters", read_frame_counts)
+            counters.update({f"{name}s": count for name, count in zip(RESTARTS, counts.restarts) if name})
+            counters.update(silences=counts.silences, spans_lost=self._cursor.lost)
+        return counters
+
+    def frame_latency_us(self, percentile: float = 99.0) -> float:
+        """From a scan's arrival to its result, over the frames that ran, rounded up by at most 6%."""
+        counts = self._ask("frame_latency_us", read_frame_counts)
+        return percentile_us(self.library, counts.ages, counts.max_age_ns, _checked_percentile(percentile))
+
+    def layers(self) -> list[Layer]:
+        """The time of each kernel so far. It takes a few milliseconds to measure the core's peak."""
+        return self._ask("layers", lambda c, handle: read_layers(c, handle, self.manifest, self._frame_threads))
+
+    def read_trace(self) -> list[Span]:
+        """The steps and kernels that have ended since the last call, as far as the ring still holds them."""
+        return self._ask("read_trace", lambda c, handle: read_spans(c, handle, self._cursor, self._steps, self.kernels))
+
+    def _ask(self, feature: str, call: Callable[[Any, Any], Answer]) -> Answer:
+        require_scheduler(self.manifest, feature)
+        with self._side_lock:
+            return call(self.library, self._open_handle())
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
         """Runs a bundle of one ONNX file, and returns its outputs by name."""
@@ -226,7 +292,7 @@ class Pipeline:
                     check(c, c.edgekit_set_rows(handle, index, len(array)))
                 view[slice(len(array)) if port["count"] else ...] = array
             ports = self.manifest["outputs"]
-            bound = {i: _aligned_like(self._views[OUTPUT][i]) for i, port in enumerate(ports) if port["bindable"]}
+            bound = {i: aligned_like(self._views[OUTPUT][i]) for i, port in enumerate(ports) if port["bindable"]}
             for index, array in bound.items():
                 check(c, c.edgekit_bind_tensor(handle, OUTPUT, index, pointer("void", array)))
             check(c, c.edgekit_run(handle))
@@ -256,49 +322,36 @@ class Pipeline:
         return port_array(port, ffi.buffer(tensor.data, tensor.max_rows * tensor.row_bytes), tensor.max_rows)
 
 
-def _aligned_like(array: NDArray[Any]) -> NDArray[Any]:
-    """An empty array that starts on a cache line, so that no vector store straddles two."""
-    block = np.empty(array.nbytes + ALIGNMENT, np.uint8)
-    return np.ndarray(array.shape, array.dtype, block, -block.ctypes.data % ALIGNMENT)
+def _checked_percentile(percentile: float) -> float:
+    if not 0 < percentile <= 100:
+        raise EdgekitError(f"the percentile must be above 0 and at most 100, not {percentile}")
+    return percentile
 
 
-def port_array(port: Mapping[str, Any], data: Any, rows: int) -> NDArray[Any]:
-    """A view of the bytes of one of the manifest's inputs or outputs."""
-    return np.frombuffer(data, port["dtype"]).reshape([rows, *port["shape"][1:]] if port["shape"] else [])
+def _scheduling(frame_budget_ms: float | None, placement: Placement | None, trace_spans: int | None) -> dict[str, int]:
+    """The fields of an edgekit_config that were asked for."""
+    fields = placement.fields() if placement else {}
+    if frame_budget_ms is not None:
+        if not 1e-3 <= frame_budget_ms <= 1000 * MAX_BUDGET_S:
+            raise EdgekitError(f"frame_budget_ms must be from 0.001 to {1000 * MAX_BUDGET_S:,}, not {frame_budget_ms}")
+        fields["frame_budget_ns"] = round(frame_budget_ms * 1e6)
+    if trace_spans is not None:
+        if not 0 <= trace_spans <= constants.EDGEKIT_MAX_TRACE_SPANS:
+            raise EdgekitError(
+                f"trace_spans must be from 0 to {constants.EDGEKIT_MAX_TRACE_SPANS:,}, not {trace_spans}"
+            )
+        fields["trace_spans"] = int(trace_spans) or -1
+    return fields
 
 
-def checked_inputs(ports: Sequence[Mapping[str, Any]], inputs: Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
-    """The arrays in the order and the types of the manifest's inputs."""
-    names = [port["name"] for port in ports]
-    for name in inputs:
-        if name not in names:
-            raise EdgekitError(unknown_name("input", name, names))
-    arrays, counts = [], {}  # type: list[NDArray[Any]], dict[str, int]
-    for port in ports:
-        name, shape, count = port["name"], tuple(port["shape"]), port["count"]
-        if name not in inputs:
-            raise EdgekitError(f"input '{name}' is missing")
-        array = np.asarray(inputs[name])
-        if count and array.ndim == len(shape):
-            if len(array) > shape[0]:
-                raise EdgekitError(
-                    f"input '{name}' has {len(array):,} rows, and the capacity is {shape[0]:,}; "
-                    f"compile with --set capacity.{count}={len(array)}"
-                )
-            shape = (counts.setdefault(count, len(array)), *shape[1:])
-        if array.shape != shape:
-            raise EdgekitError(f"input '{name}' must have shape {shape}, not {array.shape}")
-        castable = array.dtype == port["dtype"] or np.can_cast(array.dtype, port["dtype"], "same_kind")
-        typed = array.astype(port["dtype"], copy=False) if castable else array
-        if not castable or (typed is not array and typed.dtype.kind != "f" and (typed != array).any()):
-            raise EdgekitError(f"input '{name}' must be {port['dtype']}, which cannot hold these {array.dtype} values")
-        arrays.append(typed)
-    return arrays
-
-
-def _hook(hook: Hook, steps: Sequence[str], kernels: Sequence[str]) -> Any:
+def _hook(hook: Hook, steps: Sequence[str], kernels: Sequence[str], counters: dict[str, int]) -> Any:
     def call(_user: Any, step: int, kernel: int) -> None:
-        hook(steps[step], *((None, None) if kernel < 0 else (kernel, kernels[kernel])))
+        try:
+            hook(steps[step], *((None, None) if kernel < 0 else (kernel, kernels[kernel])))
+        except Exception:
+            counters["hook_errors"] += 1
+            if counters["hook_errors"] == 1:  # it may well fail for every kernel of every frame
+                logging.getLogger("edgekit").exception("a hook raised; the chain goes on, and counts hook_errors")
 
     return ffi.callback("edgekit_hook", call)
 

@@ -2,7 +2,7 @@
  *
  * - No call aborts, and none allocates or opens a file, except that edgekit_create starts the worker threads.
  * - There are no mutable globals. Different handles are independent. One thread at a time may use a handle, except
- *   that one thread may make a pipeline's event calls while another pushes scans.
+ *   that one thread may make a pipeline's event calls while another runs frames. Calls that say so suit any thread.
  * - An arena belongs to the caller. It must be EDGEKIT_ALIGNMENT-aligned, need not be cleared, and must outlive
  *   its handle.
  * - Set struct_size to sizeof the struct. Later versions only append fields, and zero keeps the old behaviour. */
@@ -19,6 +19,7 @@ extern "C" {
 /* declarations */
 
 enum { EDGEKIT_API_VERSION = 1, EDGEKIT_ALIGNMENT = 64, EDGEKIT_MAX_THREADS = 64, EDGEKIT_MAX_STEPS = 32 };
+enum { EDGEKIT_MAX_LEVELS = 16, EDGEKIT_MAX_PRIORITY = 98, EDGEKIT_MAX_TRACE_SPANS = 1 << 24 };
 
 typedef enum {
     EDGEKIT_OK = 0,
@@ -34,6 +35,7 @@ typedef enum {
     EDGEKIT_WRONG_BUNDLE = 21, /* the call is for another kind of bundle or another API version */
     EDGEKIT_NO_THREADS = 22,   /* the system refused a worker thread */
     EDGEKIT_NO_CAMERA = 23,    /* an event call, but the config named no camera */
+    EDGEKIT_NO_SCAN = 24,      /* none was offered in time */
     EDGEKIT_NOT_FINITE = 30    /* the network gave NaN or infinity */
 } edgekit_status;
 
@@ -63,6 +65,7 @@ typedef struct {
     size_t stride_bytes;   /* from point to point, for both; at least 12 */
     const double *pose;    /* row-major 4x4, scan to world; null treats the scan as standing alone */
     int64_t t_us;
+    int64_t arrival_ns; /* on the pipeline's clock; the frame budget runs from then. Zero means with the call */
 } edgekit_scan;
 
 /* One change of brightness. An array element: its layout never changes. */
@@ -160,7 +163,8 @@ typedef enum {
     EDGEKIT_STEP_NAMES = 0, /* the frame's steps, then those of the events */
     EDGEKIT_CLASS_NAMES = 1,
     EDGEKIT_KERNEL_NAMES = 2,
-    EDGEKIT_EVENT_CLASS_NAMES = 3
+    EDGEKIT_EVENT_CLASS_NAMES = 3,
+    EDGEKIT_LEVEL_NAMES = 4 /* what each level of the ladder gives up; the first is empty */
 } edgekit_name_list;
 
 /* A static string, or null past the end of the list. */
@@ -176,12 +180,18 @@ typedef struct {
     uint32_t struct_size;
     int32_t threads;              /* the caller's included; results do not depend on it */
     const edgekit_sensor *sensor; /* needed by LiDAR bundles */
-    int32_t realtime;             /* non-zero marks frames that overrun the budget as late, and may shed events */
+    int32_t realtime;             /* non-zero keeps the budgets: frames may be degraded or late, and events shed */
     int64_t (*clock_ns)(void *user);
     edgekit_hook on_begin, on_end;
     void *user;
-    const edgekit_camera *camera; /* needed to push events */
-    int64_t event_budget_ns;      /* zero keeps the bundle's */
+    const edgekit_camera *camera;    /* needed to push events */
+    int64_t event_budget_ns;         /* zero keeps the bundle's */
+    int64_t frame_budget_ns;         /* likewise */
+    uint64_t frame_cpus, event_cpus; /* a bit for each processor that the lane's threads may use; zero is any */
+    int32_t priority;         /* SCHED_FIFO for frames, and one more for events; zero leaves the threads as they are */
+    int32_t events_on_caller; /* the thread that pushes events serves them too, and counts as one of `threads` */
+    int32_t
+        trace_spans; /* how many the trace keeps; zero is 8,192, and a negative number turns it and kernel times off */
 } edgekit_config;
 
 typedef struct edgekit_pipeline edgekit_pipeline;
@@ -191,6 +201,12 @@ edgekit_status edgekit_create(const edgekit_bundle *bundle, const edgekit_config
                               edgekit_pipeline **pipeline);
 /* Stops the workers; the arena is then free. Null is allowed. */
 void edgekit_destroy(edgekit_pipeline *pipeline);
+
+typedef enum { EDGEKIT_FRAME_LANE = 0, EDGEKIT_EVENT_LANE = 1 } edgekit_lane_name;
+
+/* Gives the calling thread the lane's processors and priority, as the pipeline's own threads have them. What the system
+ * refuses is no error: edgekit_frame_counts says so. Any thread may call it. */
+edgekit_status edgekit_join_lane(edgekit_pipeline *pipeline, edgekit_lane_name lane);
 
 /* ---- LiDAR frames ---- */
 
@@ -206,12 +222,22 @@ typedef struct {
 
 typedef enum {
     EDGEKIT_FRAME_ON_TIME = 0,
-    EDGEKIT_FRAME_DEGRADED = 1, /* points were dropped for lack of capacity */
+    EDGEKIT_FRAME_DEGRADED = 1, /* by a level of the ladder, or points were dropped for lack of capacity */
     EDGEKIT_FRAME_LATE = 2,
-    EDGEKIT_FRAME_DROPPED = 3,     /* for callers that skip a stale scan */
+    EDGEKIT_FRAME_DROPPED = 3,     /* a newer scan took its place before it ran */
     EDGEKIT_FRAME_EMPTY_INPUT = 4, /* the scan has no usable point in range, which is not "nothing detected" */
     EDGEKIT_FRAME_ERROR = 5
 } edgekit_frame_status;
+
+/* Why a scan started a new sweep window. */
+typedef enum {
+    EDGEKIT_NO_RESTART = 0, /* also for a first scan, or one without a pose */
+    EDGEKIT_TIME_GAP = 1,
+    EDGEKIT_TIME_STEP_BACK = 2, /* or it did not advance */
+    EDGEKIT_POSE_JUMP = 3       /* of over 10 m, and faster than 200 m/s */
+} edgekit_restart;
+
+enum { EDGEKIT_FRAME_STATUSES = 6, EDGEKIT_RESTARTS = 4 };
 
 typedef struct {
     uint32_t struct_size;
@@ -227,15 +253,30 @@ typedef struct {
     float height_m; /* of the scan's origin over the ground, as used */
     int64_t elapsed_ns;
     int64_t step_ns[EDGEKIT_MAX_STEPS]; /* in the order of EDGEKIT_STEP_NAMES */
+    int32_t level;                      /* index into EDGEKIT_LEVEL_NAMES; zero gives nothing up */
+    edgekit_restart restart;
+    int64_t age_ns;      /* from the scan's arrival to this result */
+    int64_t expected_ns; /* what the scheduler predicted for elapsed_ns; zero without realtime, and at first */
 } edgekit_frame;
 
-/* Runs the chain. No pose, or a time that does not advance or leaves a gap, starts a new sweep window. */
+/* Runs the chain. No pose, or an edgekit_restart, starts a new sweep window. */
 edgekit_status edgekit_push_scan(edgekit_pipeline *pipeline, const edgekit_scan *scan, edgekit_frame *frame);
+/* Leaves a scan for edgekit_next_frame, without copying it or waiting for a frame. Any thread may call it. If an older
+ * one was still waiting, that is dropped and comes back as *stale. A scan and its arrays must stay as they are until
+ * one of the two calls has handed it back. */
+edgekit_status edgekit_offer_scan(edgekit_pipeline *pipeline, const edgekit_scan *scan, const edgekit_scan **stale);
+/* Runs the chain on the newest offered scan, and hands that back as *scan. It waits up to wait_ns of the system's clock
+ * for one, and then returns EDGEKIT_NO_SCAN. */
+edgekit_status edgekit_next_frame(edgekit_pipeline *pipeline, int64_t wait_ns, const edgekit_scan **scan,
+                                  edgekit_frame *frame);
 /* The last scan's completed scene: x, y and z of each point, in the frame of that scan. Owned by the pipeline, until
- * its next push. The count is 0 after an empty input or an error. EDGEKIT_WRONG_BUNDLE without completion. */
+ * its next push. The count is 0 after an empty input, an error or a level that skips it. EDGEKIT_WRONG_BUNDLE without
+ * completion. */
 edgekit_status edgekit_get_completed(edgekit_pipeline *pipeline, const float **xyz, int32_t *count);
 /* Forgets earlier scans and events, but not the counters. No other call on the pipeline may be running. */
 edgekit_status edgekit_reset(edgekit_pipeline *pipeline);
+/* The same for one lane, from that lane's thread. The other may be running. */
+edgekit_status edgekit_reset_lane(edgekit_pipeline *pipeline, edgekit_lane_name lane);
 
 /* ---- Event detection ---- */
 
@@ -295,6 +336,52 @@ typedef struct {
 edgekit_status edgekit_get_event_counts(edgekit_pipeline *pipeline, edgekit_event_counts *counts);
 /* A bin holds the latencies under this, and not under the edge of the bin before. Edges are 3% to 6% apart. */
 int64_t edgekit_latency_edge_ns(int32_t bin);
+
+/* ---- Profiling. Any thread may make these calls while the lanes run, and neither waits for the other. ---- */
+
+enum { EDGEKIT_DENIED_FRAME_CPUS = 1, EDGEKIT_DENIED_EVENT_CPUS = 2, EDGEKIT_DENIED_PRIORITY = 4 };
+
+/* Since edgekit_create. Each number is whole, but a frame that ends during the call may be in only some of them. */
+typedef struct {
+    uint32_t struct_size;
+    int32_t denied; /* the settings that the system refused */
+    int64_t statuses[EDGEKIT_FRAME_STATUSES], levels[EDGEKIT_MAX_LEVELS], restarts[EDGEKIT_RESTARTS];
+    int64_t silences;       /* waits of edgekit_next_frame that ended without a scan */
+    int64_t last_result_ns; /* on the pipeline's clock, for a watchdog */
+    int64_t step_ns[EDGEKIT_MAX_STEPS];
+    int64_t max_age_ns, ages[EDGEKIT_LATENCY_BINS];
+} edgekit_frame_counts;
+
+edgekit_status edgekit_get_frame_counts(edgekit_pipeline *pipeline, edgekit_frame_counts *counts);
+
+/* Its layout never changes. */
+typedef struct {
+    int64_t calls, total_ns;
+    int64_t multiplies; /* the multiply-adds that its products have done; zero for other kernels */
+} edgekit_kernel_time;
+
+/* `kernel` counts as EDGEKIT_KERNEL_NAMES does. EDGEKIT_BAD_ARGUMENT past the last. */
+edgekit_status edgekit_get_kernel_time(edgekit_pipeline *pipeline, int32_t kernel, edgekit_kernel_time *time);
+/* The multiply-adds a second that the calling thread's core can do. It takes a few milliseconds. Call it only where
+ * edgekit_missing_cpu_feature gives null. */
+double edgekit_measure_peak(void);
+
+/* A step (kernel -1) or a kernel. Of the event lane, the trace holds each reading of boxes, and the network's batches
+ * that ended late. An array element: its layout never changes. */
+typedef struct {
+    int64_t begin_ns, end_ns;
+    int32_t step, kernel;
+} edgekit_span;
+
+/* Zero at first. Each reader has its own. Its layout never changes. */
+typedef struct {
+    uint64_t next;
+    uint64_t lost; /* spans that were overwritten before it came to them */
+} edgekit_trace_cursor;
+
+/* Copies up to `capacity` spans that the cursor has not seen, in the order in which they ended. */
+edgekit_status edgekit_read_trace(edgekit_pipeline *pipeline, edgekit_trace_cursor *cursor, edgekit_span *spans,
+                                  size_t capacity, size_t *count);
 
 /* ---- Tensors: the inputs and outputs of an ONNX bundle, or a LiDAR bundle's raw network outputs ---- */
 

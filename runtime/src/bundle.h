@@ -4,6 +4,15 @@
 
 #include "stages.h"
 
+/* One rung of the ladder. */
+typedef struct {
+    const char *name;
+    float cost;           /* a guess, relative to the other levels' */
+    float optional_share; /* of the optional steps' work; zero skips them */
+    int32_t sweeps;       /* these two limit the cloud; zero does not */
+    float range_m;
+} edgekit_level;
+
 /* What the kernels of one run see. */
 typedef struct {
     char *memory;    /* the statically planned buffers */
@@ -13,6 +22,7 @@ typedef struct {
     const edgekit_scan *scan;
     edgekit_frame *frame;
     edgekit_box *boxes;
+    const edgekit_level *level;
 } edgekit_context;
 
 /* Serial code for work items [begin, end). It never allocates; `scratch` belongs to the calling thread. */
@@ -21,6 +31,7 @@ typedef struct {
     edgekit_status (*run)(const edgekit_context *context, void *scratch, int32_t begin, int32_t end);
     int32_t (*items)(const edgekit_context *context); /* null for a kernel that is not split; others cannot fail */
     int32_t loop_start; /* if it returns EDGEKIT_AGAIN, the step goes on after this kernel */
+    int64_t (*multiplies)(const edgekit_context *context); /* null unless it is a product */
 } edgekit_kernel;
 
 #define EDGEKIT_AGAIN ((edgekit_status)31) /* never leaves the core */
@@ -47,6 +58,9 @@ typedef struct {
     const edgekit_step *steps;
     int32_t step_count;
     int64_t budget_ns;
+    const edgekit_level *levels; /* the first gives nothing up */
+    int32_t level_count;
+    int32_t first_optional_step; /* step_count, unless a level skips those from here on */
 } edgekit_lane;
 
 typedef struct {

@@ -141,9 +141,9 @@ VINLINE vfloat standard_normal(vfloat u, vfloat v) {
     return v_sqrt(-2 * log_u) * sine;
 }
 
-edgekit_status edgekit_draw_queries(const edgekit_completion *settings, int32_t *seeds, float *noise,
+edgekit_status edgekit_draw_queries(const edgekit_completion *settings, float share, int32_t *seeds, float *noise,
                                     int32_t *references, int32_t *queries) {
-    const int32_t count = *queries = settings->queries, inputs = settings->input_points;
+    const int32_t count = *queries = (int32_t)ceil((double)share * settings->queries), inputs = settings->input_points;
     const uint32_t seed = settings->seed;
     if (settings->own_references)
         for (int32_t i = 0; i < count; i++) seeds[i] = (int32_t)((int64_t)i * inputs / count);

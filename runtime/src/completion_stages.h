@@ -25,9 +25,9 @@ size_t edgekit_sample_bytes(edgekit_sampler sampler, int32_t max_scan_points);
  * in range makes the frame's status EDGEKIT_FRAME_EMPTY_INPUT. `scratch` is EDGEKIT_ALIGNMENT-aligned. */
 edgekit_status edgekit_sample(const edgekit_completion *settings, const edgekit_screened *scan, void *scratch,
                               float *inputs, edgekit_frame *frame);
-/* For each query an input's row, three standard-normal numbers and, unless `references` is null, the queries that it
- * looks around. `seeds` and `noise` need EDGEKIT_SLACK. */
-edgekit_status edgekit_draw_queries(const edgekit_completion *settings, int32_t *seeds, float *noise,
+/* For that share of the queries, each an input's row, three standard-normal numbers and, unless `references` is null,
+ * the queries that it looks around. `seeds` and `noise` need EDGEKIT_SLACK. */
+edgekit_status edgekit_draw_queries(const edgekit_completion *settings, float share, int32_t *seeds, float *noise,
                                     int32_t *references, int32_t *queries);
 /* Keeps the network's points that are in range and at the inputs' heights, and moves them to the scan's frame.
  * `kept` needs EDGEKIT_SLACK. */

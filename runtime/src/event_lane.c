@@ -8,8 +8,7 @@ enum {
     QUEUE_EVENTS = 1 << 16,
     REALTIME_BATCH = 512, /* a reader of boxes waits for one round at most */
     HEAD_BATCH = 12,      /* in real time, cells that may wait for the head: more would slow the reader */
-    SPINS_BEFORE_SLEEP = 1 << 17,
-    SUB_BITS = 4 /* latency bins for each doubling, as a power of two */
+    SPINS_BEFORE_SLEEP = 1 << 17
 };
 #define MAX_AGE_US 3600000000u
 
@@ -17,6 +16,7 @@ struct event_lane {
     /* The pusher's side. */
     const edgekit_config *config;
     const edgekit_ssla_settings *settings;
+    trace_ring *trace;
     edgekit_view view;
     int32_t width, height, first_step;
     bool threaded;
@@ -104,16 +104,8 @@ static int32_t in_a_row(uint64_t first, int32_t count) {
     return MIN(count, QUEUE_EVENTS - (int32_t)(first % QUEUE_EVENTS));
 }
 
-int64_t edgekit_latency_edge_ns(int32_t bin) {
-    const int32_t next = MIN(MAX(bin, 0), EDGEKIT_LATENCY_BINS - 1) + 1, doublings = next >> SUB_BITS;
-    return doublings ? (int64_t)(1 << SUB_BITS | next % (1 << SUB_BITS)) << (doublings - 1) : next;
-}
-
 static void record_latency(event_lane *lane, int64_t latency_ns) {
-    const uint64_t ns = (uint64_t)MAX(latency_ns, 0);
-    const int shift = 63 - SUB_BITS - __builtin_clzll(ns | 1 << SUB_BITS);
-    const uint64_t bin = ((uint64_t)shift << SUB_BITS) + (ns >> shift);
-    lane->counts.latencies[MIN(bin, EDGEKIT_LATENCY_BINS - 1)]++;
+    lane->counts.latencies[latency_bin(latency_ns)]++;
     lane->counts.late += latency_ns > lane->budget_ns;
     lane->counts.max_latency_ns = MAX(lane->counts.max_latency_ns, latency_ns);
 }
@@ -160,6 +152,9 @@ static int32_t serve_in_time(event_lane *lane, uint64_t head, int32_t backlog) {
     process(lane, events, count);
     lane->idle_since_ns = now_ns(lane);
     for (int32_t i = 0; i < count; i++) record_latency(lane, lane->idle_since_ns - arrivals_ns[i]);
+    /* Batches come by the hundred thousand a second, and would push all else out of the trace. */
+    if (count && lane->idle_since_ns - arrivals_ns[0] > lane->budget_ns)
+        edgekit_trace(lane->trace, lane->first_step + EVENT_NETWORK_STEP, -1, start_ns, lane->idle_since_ns);
     if (lane->net.waiting >= HEAD_BATCH) {
         edgekit_ssla_run_head(&lane->net);
         lane->idle_since_ns = now_ns(lane);
@@ -237,13 +232,13 @@ void edgekit_event_lane_reset(event_lane *lane) {
 }
 
 edgekit_status edgekit_event_lane_start(event_lane *lane, const edgekit_ssla_model *model, const edgekit_config *config,
-                                        int32_t first_step) {
+                                        trace_ring *trace, int32_t first_step) {
     carver arena = {(char *)lane, 0};
     TRY(lay_out(lane, model, config, &arena));
     /* The first events should not wait for page faults. A window's buffers are mostly never needed. */
     if (config->realtime && !model->settings.windowed) memset(lane + 1, 0, arena.used - sizeof *lane);
     lane->width = config->camera->width, lane->height = config->camera->height;
-    lane->first_step = first_step;
+    lane->trace = trace, lane->first_step = first_step;
     lane->budget_ns = config->event_budget_ns ? config->event_budget_ns : model->settings.budget_ns;
     edgekit_filter_create(config->camera, &model->settings.front_end, lane->filter);
     edgekit_shedder_start(&lane->shedder, &lane->view, lane->budget_ns);
@@ -256,6 +251,8 @@ edgekit_status edgekit_event_lane_start(event_lane *lane, const edgekit_ssla_mod
     pthread_mutex_destroy(&lane->mutex);
     return EDGEKIT_NO_THREADS;
 }
+
+pthread_t edgekit_event_lane_thread(const event_lane *lane) { return lane->thread; }
 
 void edgekit_event_lane_stop(event_lane *lane) {
     if (!lane->threaded) return;
@@ -337,6 +334,7 @@ edgekit_status edgekit_event_lane_boxes(event_lane *lane, const int64_t *t_us, e
                                                        lane->decode_scratch, lane->boxes, &result->box_count);
     call_hook(lane, lane->config->on_end, EVENT_BOXES_STEP);
     result->elapsed_ns = now_ns(lane) - start_ns;
+    edgekit_trace(lane->trace, lane->first_step + EVENT_BOXES_STEP, -1, start_ns, start_ns + result->elapsed_ns);
     return status;
 }
 

@@ -2,22 +2,26 @@
 #ifndef EDGEKIT_EVENT_LANE_H
 #define EDGEKIT_EVENT_LANE_H
 
+#include "profile.h"
 #include "ssla.h"
+
+#include <pthread.h>
 
 typedef enum { EVENT_FILTER_STEP, EVENT_NETWORK_STEP, EVENT_BOXES_STEP, EVENT_STEPS } event_step;
 
 typedef struct event_lane event_lane;
 
-/* Whether the lane takes one of the pipeline's threads. */
+/* Whether the lane starts a thread of its own. */
 static inline bool event_lane_has_thread(const edgekit_config *config) {
-    return config->realtime && config->threads > 1;
+    return config->realtime && config->threads > 1 && !config->events_on_caller;
 }
 
 edgekit_status edgekit_event_lane_bytes(const edgekit_ssla_model *model, const edgekit_config *config, size_t *bytes);
 /* `lane` is an arena of the size that edgekit_event_lane_bytes gave. The config has a clock, and outlives the lane.
  * Hooks get the steps numbered from `first_step`. */
 edgekit_status edgekit_event_lane_start(event_lane *lane, const edgekit_ssla_model *model, const edgekit_config *config,
-                                        int32_t first_step);
+                                        trace_ring *trace, int32_t first_step);
+pthread_t edgekit_event_lane_thread(const event_lane *lane);
 void edgekit_event_lane_stop(event_lane *lane);
 void edgekit_event_lane_reset(event_lane *lane);
 void edgekit_event_lane_push(event_lane *lane, const edgekit_event *events, size_t count, int64_t arrival_ns);

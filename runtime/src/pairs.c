@@ -17,7 +17,7 @@ static void transpose_taps(const int32_t *map, int32_t rows, int32_t taps, int32
 }
 
 edgekit_status edgekit_list_pairs(const int32_t *map, int32_t count, int32_t taps, int32_t sources, int32_t *pairs,
-                                  int32_t *starts) {
+                                  int32_t *starts, int32_t *pair_count) {
     int32_t listed = 0, by_tap[4][PAIR_TILE];
     for (int32_t first = 0; first < count; first += PAIR_TILE) {
         const int32_t rows = MIN(PAIR_TILE, count - first);
@@ -32,6 +32,6 @@ edgekit_status edgekit_list_pairs(const int32_t *map, int32_t count, int32_t tap
             }
         }
     }
-    *starts = listed;
+    *starts = *pair_count = listed;
     return EDGEKIT_OK;
 }

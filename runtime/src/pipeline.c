@@ -1,24 +1,16 @@
-/* Loads a bundle and runs its table of steps. It knows no model. Built for the baseline instruction set, so that a
- * wrong processor gets a status. */
+/* Loads a bundle. Built for the baseline instruction set, so that a wrong processor gets a status. */
 #define _POSIX_C_SOURCE 200809L
-#include "common.h"
-#include "event_lane.h"
-#include "pool.h"
+#include "pipeline.h"
 
 #include <string.h>
 #include <time.h>
 
-struct edgekit_pipeline {
-    edgekit_pool pool;
-    const edgekit_bundle *bundle;
-    edgekit_config config;
-    edgekit_context context;
-    event_lane *events; /* null without an event model or a camera */
-};
+enum { USUAL_TRACE_SPANS = 8192 };
+#define MAX_BUDGET_NS ((int64_t)1 << 60)
 
 static const char *const event_steps[EVENT_STEPS] = {"event_filter", "event_network", "event_boxes"};
 
-static int64_t system_clock_ns(void *user) {
+int64_t edgekit_system_clock_ns(void *user) {
     (void)user;
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -26,12 +18,19 @@ static int64_t system_clock_ns(void *user) {
 }
 
 /* A caller that was built before the last fields were added leaves them at zero. */
-static edgekit_status read_config(const edgekit_config *given, edgekit_config *config) {
+static edgekit_status read_config(const edgekit_bundle *bundle, const edgekit_config *given, edgekit_config *config) {
     const size_t size = given->struct_size;
-    if (size != sizeof *config && size != offsetof(edgekit_config, camera)) return EDGEKIT_BAD_STRUCT_SIZE;
+    if (size != sizeof *config && size != offsetof(edgekit_config, camera) &&
+        size != offsetof(edgekit_config, frame_budget_ns))
+        return EDGEKIT_BAD_STRUCT_SIZE;
     memcpy(config, given, size);
-    if (!config->clock_ns) config->clock_ns = system_clock_ns;
-    return config->threads < 0 || config->threads > EDGEKIT_MAX_THREADS ? EDGEKIT_BAD_ARGUMENT : EDGEKIT_OK;
+    if (!config->clock_ns) config->clock_ns = edgekit_system_clock_ns;
+    if (!config->frame_budget_ns) config->frame_budget_ns = bundle->frame_lane.budget_ns;
+    if (!config->trace_spans) config->trace_spans = USUAL_TRACE_SPANS;
+    const bool in_range =
+        (uint32_t)config->threads <= EDGEKIT_MAX_THREADS && (uint32_t)config->priority <= EDGEKIT_MAX_PRIORITY &&
+        (uint64_t)config->frame_budget_ns <= MAX_BUDGET_NS && config->trace_spans <= EDGEKIT_MAX_TRACE_SPANS;
+    return in_range ? EDGEKIT_OK : EDGEKIT_BAD_ARGUMENT;
 }
 
 static edgekit_status lay_out(const edgekit_bundle *bundle, const edgekit_config *given, carver *arena,
@@ -39,7 +38,7 @@ static edgekit_status lay_out(const edgekit_bundle *bundle, const edgekit_config
     if (!bundle || !given) return EDGEKIT_NULL_POINTER;
     *p = (edgekit_pipeline){.bundle = bundle};
     const edgekit_config *config = &p->config;
-    TRY(read_config(given, &p->config));
+    TRY(read_config(bundle, given, &p->config));
     if (bundle->api_version != EDGEKIT_API_VERSION) return EDGEKIT_WRONG_BUNDLE;
     if (edgekit_missing_cpu_feature(bundle)) return EDGEKIT_WRONG_CPU;
     size_t window_bytes = 0, event_bytes = 0;
@@ -47,13 +46,17 @@ static edgekit_status lay_out(const edgekit_bundle *bundle, const edgekit_config
     if (bundle->events && (config->camera || !bundle->window))
         TRY(edgekit_event_lane_bytes(bundle->events, config, &event_bytes));
 
-    const int32_t frame_threads = config->threads - (event_bytes && event_lane_has_thread(config));
+    const int32_t frame_threads =
+        config->threads - (event_bytes && (event_lane_has_thread(config) || config->events_on_caller));
     p->pool.threads = bundle->kernel_count ? MAX(frame_threads, 1) : 1;
     carve(arena, sizeof *p);
     p->context.counts = carve(arena, (size_t)bundle->count_count * sizeof(int32_t));
     p->context.boxes = carve(arena, (size_t)bundle->max_boxes * sizeof(edgekit_box));
     for (int direction = 0; direction < 2; direction++)
         p->context.bound[direction] = carve(arena, (size_t)bundle->port_count[direction] * sizeof(char *));
+    p->kernels = carve(arena, (size_t)bundle->kernel_count * sizeof *p->kernels);
+    p->trace.capacity = (uint64_t)MAX(config->trace_spans, 0);
+    p->trace.slots = carve(arena, p->trace.capacity * sizeof *p->trace.slots);
     p->context.window = bundle->window ? carve(arena, window_bytes) : NULL;
     p->context.memory = carve(arena, bundle->memory_bytes);
     for (int32_t i = 0; i < p->pool.threads; i++) p->pool.workers[i].scratch = carve(arena, bundle->scratch_bytes);
@@ -68,6 +71,21 @@ edgekit_status edgekit_arena_bytes(const edgekit_bundle *bundle, const edgekit_c
     TRY(lay_out(bundle, config, &arena, &measured));
     *bytes = arena.used;
     return EDGEKIT_OK;
+}
+
+/* On failure none is left running. */
+static edgekit_status start_threads(edgekit_pipeline *p) {
+    TRY(edgekit_pool_start(&p->pool));
+    for (int32_t i = 1; i < p->pool.threads; i++)
+        edgekit_place_thread(p, EDGEKIT_FRAME_LANE, p->pool.workers[i].thread);
+    if (!p->events) return EDGEKIT_OK;
+    const edgekit_status status =
+        edgekit_event_lane_start(p->events, p->bundle->events, &p->config, &p->trace, p->bundle->frame_lane.step_count);
+    if (status != EDGEKIT_OK)
+        edgekit_pool_stop(&p->pool);
+    else if (event_lane_has_thread(&p->config))
+        edgekit_place_thread(p, EDGEKIT_EVENT_LANE, edgekit_event_lane_thread(p->events));
+    return status;
 }
 
 edgekit_status edgekit_create(const edgekit_bundle *bundle, const edgekit_config *config, void *arena, size_t bytes,
@@ -85,79 +103,40 @@ edgekit_status edgekit_create(const edgekit_bundle *bundle, const edgekit_config
         for (int32_t i = 0; i < bundle->port_count[direction]; i++)
             p->context.bound[direction][i] = p->context.memory + bundle->ports[direction][i].offset;
     if (bundle->window) edgekit_window_create(config->sensor, bundle->window, p->context.window);
-    TRY(edgekit_pool_start(&p->pool));
-    const edgekit_status status =
-        p->events ? edgekit_event_lane_start(p->events, bundle->events, &p->config, bundle->frame_lane.step_count)
-                  : EDGEKIT_OK;
-    if (status == EDGEKIT_OK)
-        *pipeline = p;
-    else
-        edgekit_pool_stop(&p->pool);
-    return status;
+    memset(p->kernels, 0, (size_t)bundle->kernel_count * sizeof *p->kernels);
+    memset(p->trace.slots, 0, p->trace.capacity * sizeof *p->trace.slots);
+    edgekit_ladder_start(&p->ladder, &bundle->frame_lane, p->config.frame_budget_ns);
+    TRY(start_threads(p));
+
+    pthread_condattr_t steady;
+    pthread_condattr_init(&steady);
+    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
+    pthread_cond_init(&p->offer_made, &steady);
+    pthread_condattr_destroy(&steady);
+    pthread_mutex_init(&p->offer_mutex, NULL);
+    *pipeline = p;
+    return EDGEKIT_OK;
 }
 
 void edgekit_destroy(edgekit_pipeline *p) {
-    if (p && p->events) edgekit_event_lane_stop(p->events);
-    if (p) edgekit_pool_stop(&p->pool);
+    if (!p) return;
+    if (p->events) edgekit_event_lane_stop(p->events);
+    edgekit_pool_stop(&p->pool);
+    pthread_cond_destroy(&p->offer_made);
+    pthread_mutex_destroy(&p->offer_mutex);
 }
 
-static void call_hook(const edgekit_pipeline *p, edgekit_hook hook, int32_t step, int32_t kernel) {
-    if (hook) hook(p->config.user, step, kernel);
-}
-
-static edgekit_status run_step(edgekit_pipeline *p, const edgekit_lane *lane, int32_t index) {
-    const edgekit_step *step = &lane->steps[index];
-    edgekit_status status = EDGEKIT_OK;
-    call_hook(p, p->config.on_begin, index, -1);
-    for (int32_t kernel = step->first_kernel; kernel < step->end_kernel && status == EDGEKIT_OK; kernel++) {
-        call_hook(p, p->config.on_begin, index, kernel);
-        status = edgekit_pool_run(&p->pool, &p->bundle->kernels[kernel], &p->context);
-        call_hook(p, p->config.on_end, index, kernel);
-        if (status == EDGEKIT_AGAIN) kernel = p->bundle->kernels[kernel].loop_start, status = EDGEKIT_OK;
-    }
-    call_hook(p, p->config.on_end, index, -1);
-    return status;
-}
-
-/* Stops at an error or once a step has found the input empty. */
-static edgekit_status run_lane(edgekit_pipeline *p, const edgekit_lane *lane, edgekit_frame *frame) {
-    *frame = (edgekit_frame){.struct_size = sizeof *frame, .boxes = p->context.boxes};
-    p->context.frame = frame;
-    edgekit_status status = EDGEKIT_OK;
-    const int64_t start_ns = p->config.clock_ns(p->config.user);
-    edgekit_pool_wake(&p->pool);
-    for (int32_t i = 0; i < lane->step_count && status == EDGEKIT_OK && frame->status == EDGEKIT_FRAME_ON_TIME; i++) {
-        status = run_step(p, lane, i);
-        frame->step_ns[i] = p->config.clock_ns(p->config.user) - start_ns - frame->elapsed_ns;
-        frame->elapsed_ns += frame->step_ns[i];
-    }
-    edgekit_pool_rest(&p->pool);
-    return status;
-}
-
-edgekit_status edgekit_push_scan(edgekit_pipeline *p, const edgekit_scan *scan, edgekit_frame *frame) {
-    if (!p || !scan || !frame) return EDGEKIT_NULL_POINTER;
-    if (frame->struct_size != sizeof *frame) return EDGEKIT_BAD_STRUCT_SIZE;
-    if (!p->bundle->window) return EDGEKIT_WRONG_BUNDLE;
-    const edgekit_lane *lane = &p->bundle->frame_lane;
-    p->context.scan = scan;
-    memset(p->context.counts, 0, (size_t)p->bundle->count_count * sizeof(int32_t));
-    edgekit_status status = run_lane(p, lane, frame);
-    if (status != EDGEKIT_OK) {
-        frame->status = EDGEKIT_FRAME_ERROR;
-        frame->box_count = 0;
-    } else if (frame->status == EDGEKIT_FRAME_ON_TIME) {
-        if (frame->points_over_capacity) frame->status = EDGEKIT_FRAME_DEGRADED;
-        if (p->config.realtime && frame->elapsed_ns > lane->budget_ns) frame->status = EDGEKIT_FRAME_LATE;
-    }
-    return status;
+edgekit_status edgekit_reset_lane(edgekit_pipeline *p, edgekit_lane_name lane) {
+    if (!p) return EDGEKIT_NULL_POINTER;
+    if ((unsigned)lane > EDGEKIT_EVENT_LANE) return EDGEKIT_BAD_ARGUMENT;
+    if (lane == EDGEKIT_FRAME_LANE && p->context.window) edgekit_window_reset(p->context.window);
+    if (lane == EDGEKIT_EVENT_LANE && p->events) edgekit_event_lane_reset(p->events);
+    return EDGEKIT_OK;
 }
 
 edgekit_status edgekit_reset(edgekit_pipeline *p) {
-    if (!p) return EDGEKIT_NULL_POINTER;
-    if (p->context.window) edgekit_window_reset(p->context.window);
-    if (p->events) edgekit_event_lane_reset(p->events);
-    return EDGEKIT_OK;
+    TRY(edgekit_reset_lane(p, EDGEKIT_FRAME_LANE));
+    return edgekit_reset_lane(p, EDGEKIT_EVENT_LANE);
 }
 
 static edgekit_status check_events(const edgekit_pipeline *p) {
@@ -185,13 +164,6 @@ edgekit_status edgekit_get_event_counts(edgekit_pipeline *p, edgekit_event_count
     if (counts->struct_size != sizeof *counts) return EDGEKIT_BAD_STRUCT_SIZE;
     edgekit_event_lane_counts(p->events, counts);
     return EDGEKIT_OK;
-}
-
-edgekit_status edgekit_run(edgekit_pipeline *p) {
-    if (!p) return EDGEKIT_NULL_POINTER;
-    if (p->bundle->window || p->bundle->events) return EDGEKIT_WRONG_BUNDLE;
-    edgekit_frame frame;
-    return run_lane(p, &p->bundle->frame_lane, &frame);
 }
 
 static const edgekit_port *find_port(const edgekit_pipeline *p, edgekit_direction direction, int32_t index) {
@@ -246,6 +218,7 @@ const char *edgekit_name(const edgekit_bundle *bundle, edgekit_name_list list, i
     if (list == EDGEKIT_STEP_NAMES && index < lane->step_count) return lane->steps[index].name;
     if (list == EDGEKIT_CLASS_NAMES && index < bundle->class_count) return bundle->classes[index];
     if (list == EDGEKIT_KERNEL_NAMES && index < bundle->kernel_count) return bundle->kernels[index].name;
+    if (list == EDGEKIT_LEVEL_NAMES && index < lane->level_count) return lane->levels[index].name;
     if (!bundle->events) return NULL;
     if (list == EDGEKIT_STEP_NAMES && index - lane->step_count < EVENT_STEPS)
         return event_steps[index - lane->step_count];

@@ -15,6 +15,7 @@ VINLINE placed place(const edgekit_grid *grid, const edgekit_cloud *cloud, int32
     vint inside =
         (u >= 0) & (u < (float)grid->columns) & (v >= 0) & (v < (float)grid->rows) & (v_iota() + i < cloud->count);
     if (!grid->any_z) inside &= (z >= grid->min_m[2]) & (z < grid->max_m[2]);
+    if (cloud->range_m > 0) inside &= x * x + y * y < cloud->range_m * cloud->range_m;
     vint column = v_truncate(v_keep(inside, u)), row = v_truncate(v_keep(inside, v));
     vint cell = row * grid->columns + column;
     vfloat center_z = v_splat(0.5f * (grid->min_m[2] + grid->max_m[2]));

@@ -71,7 +71,8 @@ static bool is_rigid(const double *pose) {
 
 edgekit_status edgekit_check_scan(const edgekit_scan *scan) {
     if (!scan) return EDGEKIT_NULL_POINTER;
-    if (scan->struct_size != sizeof *scan) return EDGEKIT_BAD_STRUCT_SIZE;
+    if (scan->struct_size != sizeof *scan && scan->struct_size != offsetof(edgekit_scan, arrival_ns))
+        return EDGEKIT_BAD_STRUCT_SIZE;
     if (scan->count < 0 || (scan->count && scan->stride_bytes < 3 * sizeof(float))) return EDGEKIT_BAD_ARGUMENT;
     if (scan->count && !scan->xyz) return EDGEKIT_NULL_POINTER;
     return !scan->pose || is_rigid(scan->pose) ? EDGEKIT_OK : EDGEKIT_BAD_POSE;

@@ -34,6 +34,7 @@ typedef struct {
     float *planes[EDGEKIT_PLANES];
     int32_t count;
     int32_t newest; /* where the current scan starts */
+    float range_m;  /* if positive, points farther than this from the sensor's vertical are out of range */
 } edgekit_cloud;
 
 /* The last is a control for studies: as many points as a sweep has events, but chosen at random. */
@@ -64,6 +65,8 @@ edgekit_status edgekit_window_bytes(const edgekit_sensor *sensor, const edgekit_
 edgekit_window *edgekit_window_create(const edgekit_sensor *sensor, const edgekit_window_settings *settings,
                                       void *arena);
 void edgekit_window_reset(edgekit_window *window);
+/* From the next scan on, the cloud shows only so many sweeps, and only so far. Zero is no limit. The rest is kept. */
+void edgekit_window_limit(edgekit_window *window, int32_t sweeps, float range_m);
 /* Screens and eventifies a scan. edgekit_window_stack must follow. Both add their counts to the frame. */
 edgekit_status edgekit_window_eventify(edgekit_window *window, const edgekit_scan *scan, edgekit_frame *frame);
 edgekit_status edgekit_window_stack(edgekit_window *window, edgekit_frame *frame);

@@ -28,6 +28,8 @@ const char *edgekit_status_text(edgekit_status status) {
         return "the system refused a worker thread";
     case EDGEKIT_NO_CAMERA:
         return "events need a camera in the config";
+    case EDGEKIT_NO_SCAN:
+        return "no scan was offered in time";
     case EDGEKIT_NOT_FINITE:
         return "the network gave NaN or infinity";
     }

@@ -39,6 +39,6 @@ enum { PAIR_TILE = 256 }; /* as in the gather-GEMM template */
  * `starts` has each group's first pair, and then their number. An index counts as in ONNX, over the sources and one
  * more row that stands for "none". */
 edgekit_status edgekit_list_pairs(const int32_t *map, int32_t count, int32_t taps, int32_t sources, int32_t *pairs,
-                                  int32_t *starts);
+                                  int32_t *starts, int32_t *pair_count);
 
 #endif

@@ -2,6 +2,10 @@
 #include "screen.h"
 #include "stages.h"
 
+/* No vehicle moves so far and so fast between two scans, so its localisation has jumped. */
+#define JUMP_M 10.0
+#define JUMP_M_PER_S 200.0
+
 struct edgekit_window {
     edgekit_sensor sensor;
     edgekit_window_settings settings;
@@ -15,7 +19,8 @@ struct edgekit_window {
     int64_t t_us;
     bool has_pose;
 
-    edgekit_cloud cloud;
+    edgekit_cloud cloud, shown;
+    int32_t shown_sweeps;
     int32_t sweeps, sweep_points[EDGEKIT_MAX_SWEEPS]; /* oldest first */
     rigid mount, to_detector, detector_pose;
     int64_t cloud_t_us;
@@ -29,10 +34,24 @@ void edgekit_window_reset(edgekit_window *w) {
     if (w->eventifier) edgekit_eventifier_reset(w->eventifier);
 }
 
+void edgekit_window_limit(edgekit_window *w, int32_t sweeps, float range_m) {
+    w->shown_sweeps = sweeps;
+    w->shown.range_m = range_m;
+}
+
+static edgekit_restart find_break(const edgekit_window *w, const edgekit_scan *scan) {
+    const uint64_t gap_us = elapsed_us(w->t_us, scan->t_us);
+    if (!gap_us) return EDGEKIT_TIME_STEP_BACK;
+    if (gap_us > (uint64_t)w->settings.max_gap_us) return EDGEKIT_TIME_GAP;
+    double moved_m2 = 0;
+    for (int i = 0; i < 3; i++) moved_m2 += pow(scan->pose[4 * i + 3] - w->pose.m[i][3], 2);
+    return sqrt(moved_m2) > MAX(JUMP_M, JUMP_M_PER_S * 1e-6 * (double)gap_us) ? EDGEKIT_POSE_JUMP : EDGEKIT_NO_RESTART;
+}
+
 static edgekit_status take_scan(edgekit_window *w, const edgekit_scan *scan, edgekit_frame *frame) {
     TRY(edgekit_check_scan(scan));
-    bool follows = scan->t_us > w->t_us && (uint64_t)scan->t_us - (uint64_t)w->t_us <= (uint64_t)w->settings.max_gap_us;
-    if (!scan->pose || !w->has_pose || !follows) edgekit_window_reset(w);
+    frame->restart = scan->pose && w->has_pose ? find_break(w, scan) : EDGEKIT_NO_RESTART;
+    if (!scan->pose || !w->has_pose || frame->restart) edgekit_window_reset(w);
     w->has_pose = scan->pose != NULL;
     w->pose = scan->pose ? edgekit_rigid_from(scan->pose) : edgekit_rigid_shift(0, 0, 0);
     w->t_us = scan->t_us;
@@ -184,13 +203,17 @@ edgekit_status edgekit_window_stack(edgekit_window *w, edgekit_frame *frame) {
     w->detector_pose = detector_pose;
     w->cloud_t_us = w->t_us;
 
-    frame->points_in_window = w->cloud.count;
-    frame->sweeps = w->sweeps;
+    frame->sweeps = w->shown_sweeps ? MIN(w->shown_sweeps, w->sweeps) : w->sweeps;
+    int32_t hidden = 0;
+    for (int32_t sweep = 0; sweep < w->sweeps - frame->sweeps; sweep++) hidden += w->sweep_points[sweep];
+    for (int plane = 0; plane < EDGEKIT_PLANES; plane++) w->shown.planes[plane] = w->cloud.planes[plane] + hidden;
+    w->shown.newest = w->cloud.newest - hidden;
+    frame->points_in_window = w->shown.count = w->cloud.count - hidden;
     return EDGEKIT_OK;
 }
 
 const edgekit_screened *edgekit_window_screened(const edgekit_window *w) { return &w->screened; }
-const edgekit_cloud *edgekit_window_cloud(const edgekit_window *w) { return &w->cloud; }
+const edgekit_cloud *edgekit_window_cloud(const edgekit_window *w) { return &w->shown; }
 const double *edgekit_window_to_detector(const edgekit_window *w) { return w->to_detector.m[0]; }
 
 static edgekit_window lay_out(const edgekit_window_settings *settings, size_t eventifier_bytes, carver *arena) {

@@ -57,6 +57,7 @@ class Call:
     step: int = 0
     exact: bool = False  # it touches only its tensors' elements, and needs no slack or zeros around them
     subroutines: Sequence[Any] = ()  # TVM functions that it calls, each by its `symbol_of`
+    multiplies: tuple[Dim, int] | None = None  # of a product: its rows, and the multiply-adds for each
 
 
 def symbol_of(function: Any) -> str:
@@ -209,11 +210,11 @@ class KernelBuilder:
         load = physical.value if isinstance(physical, tirx.Cast) else physical
         self.store(load.source, self.value(load.indices[0], at), cast(dtype_of(load), value))
 
-    def finish(self, name: str, items: Dim | None) -> Call:
+    def finish(self, name: str, items: Dim | None, multiplies: tuple[Dim, int] | None = None) -> Call:
         body = tirx.stmt_seq(*self._declarations, *self._blocks[0])
         body = rewrite(body, tirx.Var, lambda var: self.integer(count) if (count := count_of(var)) else var)
         function = tirx.PrimFunc(list(self._parameters.values()), body)
-        return Call(name, function, list(self._parameters), items, subroutines=self._subroutines)
+        return Call(name, function, list(self._parameters), items, subroutines=self._subroutines, multiplies=multiplies)
 
 
 def _span(at: Dim, lanes: int) -> Expr:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tvm import tirx
 
-from .expr import Dim, Expr, Load, Ranges, Var, find, new_var
+from .expr import Dim, Expr, Load, Ranges, Var, as_dim, find, new_var
 from .tensor import Array, Count, Tensor, capacity, count_of, ranges_of, tensors_in
 
 COMBINERS: dict[str, Callable[[Expr, Expr], Expr]] = {
@@ -237,6 +237,7 @@ class SparseConv(Conv):
 
     pairs: Tensor
     starts: Tensor
+    pair_count: Count
 
     @property
     def reads(self) -> list[Tensor]:
@@ -290,6 +291,13 @@ class Attention(Operator):
     @property
     def reads(self) -> list[Tensor]:
         return [self.queries, self.keys, self.values, *([self.bias] if self.bias else [])]
+
+    @property
+    def multiplies(self) -> tuple[Dim, int]:
+        """Queries of all heads, and the multiply-adds for each."""
+        return as_dim(math.prod(self.queries.shape[:3])), self.keys.shape[1] * (
+            self.keys.shape[3] + self.values.shape[3]
+        )
 
     @property
     def on_patches(self) -> bool:

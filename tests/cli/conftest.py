@@ -89,14 +89,6 @@ def onnx_case(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def clip():
-    """A simulated third of a second at 346x260."""
-    from edgekit.sim.events import simulate_clip
-
-    return simulate_clip(3, 300_000, clutter=0.2)
-
-
-@pytest.fixture(scope="session")
 def clip_file(clip, tmp_path_factory):
     from edgekit.io import write_events
 

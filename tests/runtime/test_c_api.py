@@ -1,5 +1,8 @@
 """The C API as firmware sees it. The programs are in c/."""
 
+import platform
+import subprocess
+
 import numpy as np
 import pytest
 
@@ -53,3 +56,11 @@ def test_the_core_is_clean_under_the_sanitisers(tmp_path, cpu_flags):
         call(tmp_path / "hostile_clouds", seed)
         call(tmp_path / "hostile_streams", seed)
         call(tmp_path / "hostile_voxels", seed)
+    call(tmp_path / "racing")
+
+
+def test_the_scheduler_is_clean_under_the_thread_sanitiser(tmp_path):
+    cmake(HERE / "c", tmp_path, "-DEDGEKIT_SANITIZE=thread", "-DCMAKE_C_FLAGS=-O1")
+    # The sanitiser needs fixed addresses, which newer kernels randomise too widely.
+    fixed = ["setarch", platform.machine(), "-R"]
+    call(*fixed if subprocess.run([*fixed, "true"], capture_output=True).returncode == 0 else (), tmp_path / "racing")

@@ -2,21 +2,18 @@
 #include "../event_stages.h"
 #include "runner.h"
 
-#include <stdio.h>
 #include <string.h>
 
 typedef struct {
     bool paced;
     edgekit_pipeline *pipeline;
-    pacer pacer;
+    pacer *pacer;
     event_feed feed;
     buffer events, ticks;
     size_t head_row_bytes;
     int64_t preempted_ns;
     edgekit_event_counts counts; /* at the last tick */
 } runner;
-
-static int64_t replay_clock_ns(void *user) { return pacer_now_ns(user); }
 
 static edgekit_event_counts counts_now(const runner *r) {
     edgekit_event_counts counts = {.struct_size = sizeof counts};
@@ -28,7 +25,7 @@ static void push_until(runner *r, const edgekit_event *end) {
     while (r->feed.next < end) {
         const edgekit_event *first = r->feed.next;
         if (r->paced)
-            feed_advance(&r->feed, &r->pacer, end);
+            feed_advance(&r->feed, r->pacer, end);
         else
             r->feed.next = end;
         check(edgekit_push_events(r->pipeline, first, (size_t)(r->feed.next - first), r->paced ? r->feed.at_ns : 0));
@@ -49,12 +46,12 @@ static void count_period(runner *r, replay_tick_reply *reply) {
 }
 
 static void serve_tick(runner *r, const replay_tick *tick, bool wants_head) {
-    replay_tick_reply reply = {.due_ns = r->paced ? feed_time_ns(&r->feed, tick->t_us) : pacer_now_ns(&r->pacer)};
-    reply.start_ns = pacer_await(&r->pacer, reply.due_ns);
+    replay_tick_reply reply = {.due_ns = r->paced ? feed_time_ns(&r->feed, tick->t_us) : pacer_now_ns(r->pacer)};
+    reply.start_ns = pacer_await(r->pacer, reply.due_ns);
     reply.dropped = r->paced && reply.start_ns - reply.due_ns >= tick->patience_ns;
     edgekit_event_result result = {.struct_size = sizeof result};
     const edgekit_status status = reply.dropped ? EDGEKIT_OK : edgekit_event_boxes(r->pipeline, &tick->t_us, &result);
-    reply.end_ns = pacer_finish(&r->pacer);
+    reply.end_ns = pacer_finish(r->pacer);
 
     const char *error = status == EDGEKIT_OK ? "" : edgekit_status_text(status);
     reply.error_bytes = (int32_t)strlen(error);
@@ -65,14 +62,14 @@ static void serve_tick(runner *r, const replay_tick *tick, bool wants_head) {
     transmit(result.boxes, (size_t)reply.box_count * sizeof *result.boxes);
     transmit(result.head, (size_t)reply.head_cells * r->head_row_bytes);
     transmit(error, (size_t)reply.error_bytes);
-    pacer_resume(&r->pacer);
+    pacer_resume(r->pacer);
 }
 
 static void transmit_totals(const runner *r) {
-    replay_event_reply reply = {r->pacer.paused_ns, peak_rss_bytes(), r->preempted_ns, counts_now(r), {0}};
+    replay_event_reply reply = {r->pacer->paused_ns, peak_rss_bytes(), r->preempted_ns, counts_now(r), {0}};
     for (int32_t bin = 0; bin < EDGEKIT_LATENCY_BINS; bin++) reply.latency_edges_ns[bin] = edgekit_latency_edge_ns(bin);
     transmit(&reply, sizeof reply);
-    fflush(stdout);
+    flush();
 }
 
 static void serve(runner *r, const replay_event_request *request) {
@@ -80,40 +77,24 @@ static void serve(runner *r, const replay_event_request *request) {
     if ((uint64_t)request->events > INT32_MAX || (uint64_t)request->ticks > INT32_MAX) check(EDGEKIT_BAD_ARGUMENT);
     const edgekit_event *events = receive_into(&r->events, (size_t)request->events * sizeof *events);
     const replay_tick *ticks = receive_into(&r->ticks, (size_t)request->ticks * sizeof *ticks);
-    if (request->flags & REPLAY_RESET) check(edgekit_reset(r->pipeline));
+    if (request->flags & REPLAY_RESET) check(edgekit_reset_lane(r->pipeline, EDGEKIT_EVENT_LANE));
     r->feed = (event_feed){events, r->feed.width, r->feed.height, request->t_us, request->at_ns};
 
     const int64_t preempted_before_ns = preempted_ns();
-    pacer_resume(&r->pacer);
+    pacer_resume(r->pacer);
     for (int64_t i = 0; i < request->ticks; i++) {
         if (ticks[i].after < 0 || ticks[i].after > request->events) check(EDGEKIT_BAD_ARGUMENT);
         push_until(r, events + ticks[i].after);
         serve_tick(r, &ticks[i], request->flags & REPLAY_WANTS_OUTPUTS);
     }
     push_until(r, events + request->events);
-    pacer_finish(&r->pacer);
+    pacer_finish(r->pacer);
     r->preempted_ns += preempted_ns() - preempted_before_ns;
     transmit_totals(r);
 }
 
-void serve_events(const replay_setup *setup) {
-    replay_camera message;
-    receive(&message, sizeof message);
-    edgekit_camera *camera = &message.camera;
-    runner r = {.paced = setup->paced, .pacer = start_pacer(), .feed = {NULL, camera->width, camera->height, 0, 0}};
-    if (camera->hot_pixel_count < 0) check(EDGEKIT_BAD_ARGUMENT);
-    camera->hot_pixels = receive_into(&r.events, (size_t)camera->hot_pixel_count * 2 * sizeof(uint16_t));
-    r.pipeline = create_pipeline(&(edgekit_config){
-        .struct_size = sizeof(edgekit_config),
-        /* A second thread would work off a backlog while the replay's clock stands still. */
-        .threads = r.paced ? 1 : setup->threads,
-        .sensor = &setup->sensor,
-        .realtime = r.paced,
-        .clock_ns = replay_clock_ns,
-        .user = &r.pacer,
-        .camera = camera,
-        .event_budget_ns = setup->budget_ns,
-    });
+void serve_events(channel *c, edgekit_pipeline *pipeline) {
+    runner r = {c->setup.paced, pipeline, &c->pacer, .feed = {NULL, c->camera.width, c->camera.height, 0, 0}};
     int32_t classes = 0;
     while (edgekit_name(edgekit_get_bundle(), EDGEKIT_EVENT_CLASS_NAMES, classes)) classes++;
     r.head_row_bytes = (size_t)(EDGEKIT_BOX_CHANNELS + classes) * sizeof(float);
@@ -123,5 +104,4 @@ void serve_events(const replay_setup *setup) {
         receive(&request, sizeof request);
         serve(&r, &request);
     }
-    edgekit_destroy(r.pipeline);
 }

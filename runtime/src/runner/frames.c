@@ -1,13 +1,12 @@
 /* Serves scans and tensors. */
 #include "runner.h"
 
-#include <stdio.h>
 #include <string.h>
 
 typedef struct {
     replay_setup setup;
     edgekit_pipeline *pipeline;
-    pacer pacer;
+    pacer *pacer;
     buffer points;
 } runner;
 
@@ -23,6 +22,7 @@ static edgekit_scan receive_scan(runner *r, const replay_request *request) {
         .stride_bytes = stride,
         .pose = request->flags & REPLAY_HAS_POSE ? request->pose : NULL,
         .t_us = request->t_us,
+        .arrival_ns = r->setup.paced ? request->arrival_ns : 0,
     };
 }
 
@@ -65,13 +65,19 @@ static void transmit_cloud(edgekit_pipeline *pipeline, bool complete, bool wante
     if (wanted) transmit(xyz, (size_t)count * 3 * sizeof *xyz);
 }
 
+static void transmit_kernels(edgekit_pipeline *pipeline) {
+    transmit(&(double){edgekit_measure_peak()}, sizeof(double));
+    edgekit_kernel_time time;
+    for (int32_t i = 0; edgekit_get_kernel_time(pipeline, i, &time) == EDGEKIT_OK; i++) transmit(&time, sizeof time);
+}
+
 /* Runs the scan, or the input tensors if there is none. */
 static edgekit_status run_frame(runner *r, const edgekit_scan *scan, replay_reply *reply) {
     edgekit_frame *frame = &reply->frame;
     const edgekit_status status = scan ? edgekit_push_scan(r->pipeline, scan, frame) : edgekit_run(r->pipeline);
-    reply->end_ns = pacer_finish(&r->pacer);
+    reply->end_ns = pacer_finish(r->pacer);
     if (!scan) frame->elapsed_ns = frame->step_ns[0] = reply->end_ns - reply->start_ns;
-    /* The core cannot see the wait before a frame, so lateness is judged here. */
+    /* The caller is told end_ns, which is a moment later than the core's own reading. */
     const bool overran = r->setup.paced && reply->end_ns - reply->arrival_ns > r->setup.budget_ns;
     if (status != EDGEKIT_OK)
         frame->status = EDGEKIT_FRAME_ERROR;
@@ -88,11 +94,11 @@ static void serve(runner *r, const replay_request *request) {
         receive_inputs(r->pipeline);
     else
         fail("the input is not a request", "");
-    if (request->flags & REPLAY_RESET) check(edgekit_reset(r->pipeline));
+    if (request->flags & REPLAY_RESET) check(edgekit_reset_lane(r->pipeline, EDGEKIT_FRAME_LANE));
 
     replay_reply reply = {.frame = {.struct_size = sizeof reply.frame}};
-    const bool fresh = !r->setup.paced || pacer_admit(&r->pacer, request->arrival_ns, request->next_arrival_ns);
-    reply.start_ns = reply.end_ns = pacer_now_ns(&r->pacer);
+    const bool fresh = !r->setup.paced || pacer_admit(r->pacer, request->arrival_ns, request->next_arrival_ns);
+    reply.start_ns = reply.end_ns = pacer_now_ns(r->pacer);
     reply.arrival_ns = r->setup.paced ? request->arrival_ns : reply.start_ns;
     edgekit_status status = EDGEKIT_OK;
     if (fresh)
@@ -103,23 +109,21 @@ static void serve(runner *r, const replay_request *request) {
     /* A frame that stopped early leaves the outputs of the one before. */
     const bool complete = fresh && status == EDGEKIT_OK && reply.frame.status != EDGEKIT_FRAME_EMPTY_INPUT;
     if (complete && request->flags & REPLAY_WANTS_OUTPUTS) reply.outputs = count_tensors(r->pipeline, EDGEKIT_OUTPUT);
-    reply.paused_ns = r->pacer.paused_ns;
+    reply.paused_ns = r->pacer->paused_ns;
     reply.peak_rss_bytes = peak_rss_bytes();
     const char *error = status == EDGEKIT_OK ? "" : edgekit_status_text(status);
     reply.error_bytes = (int32_t)strlen(error);
     transmit_reply(r->pipeline, &reply, error);
     transmit_cloud(r->pipeline, complete, request->flags & REPLAY_WANTS_CLOUD);
-    fflush(stdout);
+    if (request->flags & REPLAY_WANTS_KERNELS) transmit_kernels(r->pipeline);
+    flush();
 }
 
-void serve_frames(const replay_setup *setup) {
-    const edgekit_config config = {.struct_size = sizeof config, .threads = setup->threads, .sensor = &setup->sensor};
-    runner r = {.setup = *setup, .pipeline = create_pipeline(&config)};
-    r.pacer = start_pacer();
+void serve_frames(channel *c, edgekit_pipeline *pipeline) {
+    runner r = {.setup = c->setup, .pipeline = pipeline, .pacer = &c->pacer};
     while (next_kind() != EOF) {
         replay_request request;
         receive(&request, sizeof request);
         serve(&r, &request);
     }
-    edgekit_destroy(r.pipeline);
 }

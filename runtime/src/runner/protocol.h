@@ -5,6 +5,10 @@
  *
  * From version 2, a camera may follow the setup. All requests and replies are then those for events.
  *
+ * From version 3, the options come between the setup and the camera, and the runner then answers with an int32 of
+ * EDGEKIT_DENIED flags. They may name a second channel, which speaks the same protocol for events, to the same
+ * pipeline.
+ *
  * Each side reads a whole message before it writes, so no pipe can fill in both directions. A fault is one line on
  * the standard error and exit code 2. Bundles keep their runner, so a new version only adds messages. */
 #ifndef EDGEKIT_PROTOCOL_H
@@ -14,7 +18,7 @@
 
 /* declarations */
 
-enum { REPLAY_MAGIC = 0x4e524b45 /* "EKRN" */, REPLAY_VERSION = 2 };
+enum { REPLAY_MAGIC = 0x4e524b45 /* "EKRN" */, REPLAY_VERSION = 3 };
 
 /* The same in every version. */
 typedef struct {
@@ -28,8 +32,20 @@ typedef struct {
     edgekit_sensor sensor;
 } replay_setup;
 
+typedef struct {
+    int32_t has_camera, priority;
+    uint64_t cpus;                     /* of this channel's lane */
+    int32_t event_input, event_output; /* the second channel's file descriptors, or zero */
+} replay_options;
+
 typedef enum { REPLAY_SCAN = 1, REPLAY_TENSORS = 2, REPLAY_CAMERA = 3, REPLAY_EVENTS = 4 } replay_kind;
-enum { REPLAY_RESET = 1, REPLAY_HAS_POSE = 2, REPLAY_WANTS_OUTPUTS = 4, REPLAY_WANTS_CLOUD = 8 };
+enum {
+    REPLAY_RESET = 1,
+    REPLAY_HAS_POSE = 2,
+    REPLAY_WANTS_OUTPUTS = 4,
+    REPLAY_WANTS_CLOUD = 8,
+    REPLAY_WANTS_KERNELS = 16
+};
 
 /* A scan's points follow, or each input tensor as an int32 count of rows and their bytes. */
 typedef struct {
@@ -41,7 +57,9 @@ typedef struct {
 } replay_request;
 
 /* The frame's boxes follow, then `outputs` tensors in the form of the inputs, then the text of its error. A bundle
- * with completion ends with an int32 count of completed points and, if the cloud is wanted, the points. */
+ * with completion ends with an int32 count of completed points and, if the cloud is wanted, the points. If the
+ * kernels are wanted, the core's peak follows as a double, and then an edgekit_kernel_time for each. Before version 3
+ * the frame ends before its level. */
 typedef struct {
     int32_t outputs, error_bytes;
     int64_t arrival_ns, start_ns, end_ns;
@@ -88,7 +106,8 @@ typedef struct {
 
 /* end of declarations */
 
-_Static_assert(sizeof(replay_setup) == 88 && sizeof(replay_request) == 168 && sizeof(replay_reply) == 360,
+_Static_assert(sizeof(replay_setup) == 88 && sizeof(replay_request) == 168 &&
+                   offsetof(replay_reply, frame.level) == 360,
                "a message of version 1 has changed");
 _Static_assert(sizeof(replay_camera) == 80 && sizeof(replay_event_reply) == 8360, "a message of version 2 has changed");
 

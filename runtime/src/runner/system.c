@@ -8,9 +8,18 @@
 
 enum { EXIT_FAULT = 2, NS_PER_S = 1000000000 };
 
+static _Thread_local channel *own;
+
+void use_channel(channel *c) { own = c; }
+
+int64_t channel_clock_ns(void *unused) {
+    (void)unused;
+    return pacer_now_ns(&own->pacer);
+}
+
 _Noreturn void fail(const char *cause, const char *detail) {
     fprintf(stderr, "%s%s\n", cause, detail);
-    exit(EXIT_FAULT);
+    _Exit(EXIT_FAULT); /* exit would wait for the streams of the other channel */
 }
 
 void check(edgekit_status status) {
@@ -18,7 +27,7 @@ void check(edgekit_status status) {
 }
 
 void receive(void *data, size_t bytes) {
-    if (bytes && fread(data, bytes, 1, stdin) != 1) fail("the input ended inside a message", "");
+    if (bytes && fread(data, bytes, 1, own->input) != 1) fail("the input ended inside a message", "");
 }
 
 void *receive_into(buffer *b, size_t bytes) {
@@ -31,11 +40,13 @@ void *receive_into(buffer *b, size_t bytes) {
     return b->data;
 }
 
-int next_kind(void) { return ungetc(getchar(), stdin); }
+int next_kind(void) { return ungetc(getc(own->input), own->input); }
 
 void transmit(const void *data, size_t bytes) {
-    if (bytes && fwrite(data, bytes, 1, stdout) != 1) fail("the output is closed", "");
+    if (bytes && fwrite(data, bytes, 1, own->output) != 1) fail("the output is closed", "");
 }
+
+void flush(void) { fflush(own->output); }
 
 static int64_t clock_ns(void) {
     struct timespec now;
@@ -64,7 +75,7 @@ int64_t peak_rss_bytes(void) {
 }
 
 int64_t preempted_ns(void) {
-    FILE *statistics = fopen("/proc/self/schedstat", "r");
+    FILE *statistics = fopen("/proc/thread-self/schedstat", "r");
     if (!statistics) return 0;
     long long waited_ns;
     if (fscanf(statistics, "%*s %lld", &waited_ns) != 1) waited_ns = 0;

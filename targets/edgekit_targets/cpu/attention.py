@@ -68,7 +68,7 @@ def attention_kernel(op: Attention, board: Board) -> Call:
                     b.store(
                         b.memory(op.output), start + lane, tile.total(row, lane) * b.load(gains, group * rows + row)
                     )
-    return b.finish(f"{op.name} {key_count}x{depth}", batch * heads * blocks)
+    return b.finish(f"{op.name} {key_count}x{depth}", batch * heads * blocks, op.multiplies)
 
 
 def _exponentiate(b: KernelBuilder, scores: Buffer, start: Expr, count: int) -> Expr:

@@ -53,6 +53,7 @@ class ConvSchedule:
 
     def pack(self, weights: Array) -> Buffer:
         """(phases, products, depth, channels) in the order in which the register tiles stream them."""
+        self.unit_multiplies = weights.size
         return self.b.constant(panels(weights.astype(np.float32), self.width).transpose(0, 3, 1, 2, 4))
 
     @contextlib.contextmanager
@@ -74,7 +75,8 @@ class ConvSchedule:
 
     def finish(self, kind: str) -> Call:
         items = self.tiling.splits * (1 if self.conv.scatter else ceil_div(self.unit_count, self.tiling.batch))
-        return self.b.finish(f"{self.conv.name} {kind} {self.depth}>{self.channels}", as_dim(items))
+        name = f"{self.conv.name} {kind} {self.depth}>{self.channels}"
+        return self.b.finish(name, as_dim(items), (self.unit_count, self.unit_multiplies))
 
     def _locate(self, first: Expr) -> None:
         """Fills the tables of coordinates and offsets. Slots past the last unit repeat it."""

@@ -78,4 +78,5 @@ def gather_gemm_kernel(conv: SparseConv, board: Board) -> Call:
             channel = vector * b.lanes + lane
             here = dict(zip(conv.axes, (tile * PAIR_TILE + row, block * width + channel), strict=True))
             b.assign(target, here, b.value(epilogue, {**here, conv.result: b.load(sums, row * width + channel)}))
-    return b.finish(f"{conv.name} {taps}x{depth}>{channels}", as_dim(ceil_div(count, PAIR_TILE) * len(packed)))
+    items = as_dim(ceil_div(count, PAIR_TILE) * len(packed))
+    return b.finish(f"{conv.name} {taps}x{depth}>{channels}", items, (conv.pair_count.var, depth * channels))

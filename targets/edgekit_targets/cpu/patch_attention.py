@@ -92,4 +92,4 @@ def patch_attention_kernel(op: Attention, board: Board) -> Call:
             means = [b.load(sums, (d * lanes + i) * block + v * lanes, lanes) * gain for i in range(lanes)]
             for i, row in enumerate(transposed(b, means)):
                 b.store(b.memory(op.output), start_of(op.output, number * block + v * lanes + i, d * lanes), row)
-    return b.finish(f"{op.name} {key_count}x{depth}", as_dim(batch * heads * (length // block)))
+    return b.finish(f"{op.name} {key_count}x{depth}", as_dim(batch * heads * (length // block)), op.multiplies)

@@ -21,14 +21,14 @@ static int32_t *indices(size_t count) { return exactly(count + EDGEKIT_SLACK, 4)
 static void check_map(const edgekit_stencil *stencil, const level *fine, const level *coarse) {
     const int32_t taps = stencil->kernel[0] * stencil->kernel[1] * stencil->kernel[2], size = coarse->count * taps;
     const int32_t groups = (coarse->count + PAIR_TILE - 1) / PAIR_TILE * taps;
-    int32_t *map = indices(size), *pairs = indices(size), *starts = exactly(groups + 1, 4), present = 0;
+    int32_t *map = indices(size), *pairs = indices(size), *starts = exactly(groups + 1, 4), present = 0, listed;
     EXPECT(edgekit_neighbours(stencil, fine->table, coarse->cells, coarse->count, map) == EDGEKIT_OK);
     for (int32_t i = 0; i < size; i++) {
         EXPECT(map[i] >= -1 && map[i] < fine->count);
         present += map[i] >= 0;
     }
-    EXPECT(edgekit_list_pairs(map, coarse->count, taps, fine->count, pairs, starts) == EDGEKIT_OK);
-    EXPECT(starts[groups] == present && present >= coarse->count);
+    EXPECT(edgekit_list_pairs(map, coarse->count, taps, fine->count, pairs, starts, &listed) == EDGEKIT_OK);
+    EXPECT(starts[groups] == present && listed == present && present >= coarse->count);
     int32_t *parents = indices(fine->count);
     EXPECT(edgekit_parents(map, coarse->count, taps, fine->count, parents) == EDGEKIT_OK);
     free(map), free(pairs), free(starts), free(parents);

@@ -15,6 +15,8 @@ int main(void) {
     EXPECT(edgekit_arena_bytes(bundle, &wrong, &bytes) == EDGEKIT_BAD_STRUCT_SIZE);
     wrong = config, wrong.threads = EDGEKIT_MAX_THREADS + 1;
     EXPECT(edgekit_arena_bytes(bundle, &wrong, &bytes) == EDGEKIT_BAD_ARGUMENT);
+    wrong = config, wrong.frame_budget_ns = -1;
+    EXPECT(edgekit_arena_bytes(bundle, &wrong, &bytes) == EDGEKIT_BAD_ARGUMENT);
     wrong = config, wrong.sensor = NULL;
     EXPECT(edgekit_arena_bytes(bundle, &wrong, &bytes) == EDGEKIT_NULL_POINTER);
     edgekit_sensor sensor = edgekit_sensor_hdl64e;
@@ -52,6 +54,20 @@ int main(void) {
     EXPECT(edgekit_push_scan(pipeline, &bad, &frame) == EDGEKIT_BAD_POSE && frame.status == EDGEKIT_FRAME_ERROR);
     bad = scan, bad.count = 0, bad.xyz = NULL;
     EXPECT(edgekit_push_scan(pipeline, &bad, &frame) == EDGEKIT_OK && frame.status == EDGEKIT_FRAME_EMPTY_INPUT);
+
+    /* A program built against the first header has shorter structs. */
+    bad = scan, bad.struct_size = offsetof(edgekit_scan, arrival_ns), bad.arrival_ns = 1;
+    frame = (edgekit_frame){.struct_size = offsetof(edgekit_frame, level), .level = -7};
+    EXPECT(edgekit_push_scan(pipeline, &bad, &frame) == EDGEKIT_OK && frame.points_in_range == 1 && frame.level == -7);
+    const edgekit_scan *other = &scan;
+    EXPECT(edgekit_offer_scan(pipeline, NULL, &other) == EDGEKIT_NULL_POINTER && !other);
+    EXPECT(edgekit_next_frame(pipeline, 0, &other, &frame) == EDGEKIT_NO_SCAN);
+    EXPECT(edgekit_next_frame(pipeline, 0, NULL, &frame) == EDGEKIT_NULL_POINTER);
+    EXPECT(edgekit_join_lane(pipeline, 2) == EDGEKIT_BAD_ARGUMENT &&
+           edgekit_reset_lane(pipeline, 2) == EDGEKIT_BAD_ARGUMENT);
+    EXPECT(edgekit_get_frame_counts(pipeline, &(edgekit_frame_counts){0}) == EDGEKIT_BAD_STRUCT_SIZE);
+    EXPECT(edgekit_get_kernel_time(pipeline, -1, &(edgekit_kernel_time){0}) == EDGEKIT_BAD_ARGUMENT);
+    EXPECT(edgekit_read_trace(pipeline, &(edgekit_trace_cursor){0}, NULL, 1, &bytes) == EDGEKIT_NULL_POINTER);
 
     edgekit_tensor tensor = {.struct_size = sizeof tensor};
     EXPECT(edgekit_get_tensor(pipeline, EDGEKIT_OUTPUT, 0, NULL) == EDGEKIT_NULL_POINTER);

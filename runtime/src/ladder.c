@@ -1,0 +1,63 @@
+#include "ladder.h"
+#include "common.h"
+
+/* It steps down above one share of the budget and climbs only under a lower one, so it rests between the two. */
+#define DOWN_SHARE 0.87f
+#define UP_SHARE 0.74f
+enum { FRAMES_BEFORE_CLIMBING = 8, FRAMES_BEFORE_FORGETTING = 1024 };
+
+static void forget_costs(ladder *l) {
+    for (int32_t i = 0; i < l->lane->level_count; i++) l->costs[i] = l->lane->levels[i].cost;
+}
+
+void edgekit_ladder_start(ladder *l, const edgekit_lane *lane, int64_t budget_ns) {
+    *l = (ladder){.lane = lane, .budget_ns = budget_ns};
+    forget_costs(l);
+}
+
+/* The second slowest of the last frames: one stall is no reason to give anything up. */
+static float usual_ns(const ladder *l) {
+    if (!l->frames) return l->promised_ns;
+    int64_t slowest = 0, second = 0;
+    for (int32_t i = 0; i < MIN(l->frames, LADDER_HISTORY); i++) {
+        second = MAX(second, MIN(slowest, l->times_ns[i]));
+        slowest = MAX(slowest, l->times_ns[i]);
+    }
+    return (float)(l->frames > 1 ? second : slowest);
+}
+
+int64_t edgekit_ladder_expected_ns(const ladder *l, int32_t level) {
+    return (int64_t)(usual_ns(l) * l->costs[level] / l->costs[l->level]);
+}
+
+/* The first level from `from` on that is expected to take at most that long, or else the number of levels. */
+static int32_t first_within(const ladder *l, int32_t from, float limit_ns) {
+    while (from < l->lane->level_count && (float)edgekit_ladder_expected_ns(l, from) > limit_ns) from++;
+    return from;
+}
+
+int32_t edgekit_ladder_choose(ladder *l, int64_t waited_ns) {
+    const int32_t last = l->lane->level_count - 1;
+    int32_t level = MIN(first_within(l, l->level, DOWN_SHARE * (float)l->budget_ns), last);
+    if (level == l->level && l->frames >= FRAMES_BEFORE_CLIMBING)
+        level = MIN(first_within(l, 0, UP_SHARE * (float)l->budget_ns), level);
+    if (level != l->level) {
+        l->promised_ns = (float)edgekit_ladder_expected_ns(l, level);
+        l->climbed = level < l->level;
+        l->level = level, l->frames = 0;
+    }
+    /* A wait costs this frame alone a level, and only if that saves it. */
+    const int32_t hurried = first_within(l, level, DOWN_SHARE * (float)(l->budget_ns - waited_ns));
+    return hurried <= last ? hurried : level;
+}
+
+void edgekit_ladder_observe(ladder *l, int32_t level, int64_t took_ns) {
+    if (level != l->level) return;
+    /* A climb that costs more than promised corrects the guesses, so that it is not tried again and again. */
+    if (!l->frames && l->climbed && l->promised_ns > 0 && (float)took_ns > l->promised_ns)
+        for (int32_t i = 0; i <= level; i++) l->costs[i] *= (float)took_ns / l->promised_ns;
+    l->times_ns[l->frames++ % LADDER_HISTORY] = took_ns;
+    if (l->frames < FRAMES_BEFORE_FORGETTING) return;
+    forget_costs(l); /* or one unlucky climb would keep it down for good */
+    l->frames = LADDER_HISTORY;
+}
