@@ -206,7 +206,9 @@ class Replayer:
             for _ in range(channels):
                 (their_input, our_output), (our_input, their_output) = os.pipe(), os.pipe()
                 ours.enter_context(contextlib.suppress(BrokenPipeError))  # closing flushes
-                pipes.append([ours.enter_context(os.fdopen(*end)) for end in ((our_output, "wb"), (our_input, "rb"))])
+                pipes.append(
+                    (ours.enter_context(os.fdopen(our_output, "wb")), ours.enter_context(os.fdopen(our_input, "rb")))
+                )
                 theirs += [their_input, their_output]
             try:
                 process = subprocess.Popen(

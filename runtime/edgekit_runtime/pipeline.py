@@ -184,7 +184,8 @@ class Pipeline:
         with self._lock:
             status = c.edgekit_next_frame(self._open_handle(), round(timeout_s * 1e9), taken, frame)
             if not taken[0]:
-                return None if status == c.EDGEKIT_NO_SCAN else check(c, status)
+                check(c, c.EDGEKIT_OK if status == c.EDGEKIT_NO_SCAN else status)
+                return None
             with self._side_lock:
                 scan = self._offers.pop(taken[0])
             return self._result(status, frame, scan)

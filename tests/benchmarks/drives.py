@@ -14,8 +14,8 @@ def there_and_back(scans):
         yield scan.points, scan.pose, frame * 100_000
 
 
-def full_window(bundle, scans, threads):
-    pipeline, drive = edgekit.load(bundle, threads=threads), there_and_back(scans)
+def full_window(bundle, scans, threads, **settings):
+    pipeline, drive = edgekit.load(bundle, threads=threads, **settings), there_and_back(scans)
     for _ in range(11):
         pipeline.push_scan(*next(drive))
     return pipeline, lambda: pipeline.push_scan(*next(drive))

@@ -1,4 +1,4 @@
-"""Accuracy of the compiled `lidar` preset. Run with `pytest tests/benchmarks/test_accuracy.py --benchmark-only`."""
+"""Accuracy of the compiled LiDAR presets. Run with `pytest tests/benchmarks/test_accuracy.py --benchmark-only`."""
 
 import dataclasses
 import math
@@ -11,6 +11,7 @@ from edgekit.accept.metrics import DetectionMetrics
 from edgekit.io import open_recording, read_labels
 from edgekit.sim import write_drive
 from edgekit_runtime import load_sensor
+from tests.conftest import compiled_preset
 
 KITTI_RAW = "data/kitti_raw_0005/2011_09_26/2011_09_26_drive_0005_sync"
 INTENSITIES = {
@@ -21,15 +22,20 @@ INTENSITIES = {
 SIMULATED_DRIVES, SIMULATED_FRAMES = 20, 20
 
 
+@pytest.fixture(scope="module", params=["lidar", "lidar-voxel", "lidar-ptv3"])
+def bundle(request, tmp_path_factory):
+    return compiled_preset(tmp_path_factory, request.param)
+
+
 @pytest.fixture
-def measure(benchmark, lidar_bundle, capsys, request):
+def measure(benchmark, bundle, capsys, request):
     """Scores drives, each (scans, poses, sensor, labels), as one set and prints a row for each class."""
 
     def score(drives, change, use_poses, aside_m):
         metrics = DetectionMetrics()
         for scans, poses, sensor, labels in drives:
             recording = open_recording(scans, poses, sensor)
-            with edgekit.load(lidar_bundle, sensor=sensor, threads=1) as pipeline:
+            with edgekit.load(bundle, sensor=sensor, threads=1) as pipeline:
                 for scan, truth in zip(recording, read_labels(labels, recording), strict=True):
                     frame = pipeline.push_scan(change(scan.points), scan.pose if use_poses else None, scan.t_us)
                     boxes = [box for box in frame.boxes if abs(box.center[1]) <= aside_m]

@@ -15,7 +15,7 @@ from edgekit.io import open_events, write_events
 from edgekit.models.ssla_weights import write_event_weights
 from edgekit.replay import Replayer
 from edgekit.replay.events import EventReplay
-from edgekit.replay.schedule import first_ticks, looped_stretches, periodic_requests
+from edgekit.replay.schedule import first_ticks, looped_stretches, periodic_requests, stretches
 from edgekit_runtime import Camera, load_camera
 from tests.ssla_weights import seeded_model
 
@@ -134,3 +134,18 @@ def test_the_run_command(benchmark, shared, event_bundle, loops, tmp_path):
     script = f"import atexit, edgekit.cli; atexit.register(lambda: {peak}); edgekit.cli.main()"
     arguments = ["run", event_bundle, "--events", tmp_path / "events.dat", "-o", tmp_path / "results.jsonl"]
     benchmark.pedantic(subprocess.run, ([sys.executable, "-c", script, *arguments],), {"check": True}, rounds=2)
+
+
+def test_recovery_after_a_burst(benchmark, plain_bundle, pedro_at):
+    """Half a second at 150,000 a second, 100 ms at ten times what size S sustains, and half a second as before."""
+    gaps_us = np.repeat([1 / 0.15, 1 / 25, 1 / 0.15], [75_000, 2_500_000, 75_000])
+    events = np.resize(pedro_at(150_000).read(), len(gaps_us))
+    events["t"] = gaps_us.cumsum()
+    replay = EventReplay(Replayer(plain_bundle("S")), PEDRO, budget_us=200)
+    requests = periodic_requests(stretches([events], PEDRO.size), 1000)
+    results = benchmark.pedantic(list, (replay.results(requests),), rounds=1)
+    after = [result.status == "on_time" for result in results if result.t_us > 600_000]
+    back_ms = next(ms for ms in range(len(after)) if all(after[ms : ms + 20]))
+    print(
+        f"\n{replay.totals.counts['shed']:,} events shed; on time for 20 ms in a row from {back_ms} ms after the burst"
+    )
