@@ -4,6 +4,7 @@ Rounding can tip a decision that was nearly a tie. A box that only one side has 
 decision explains it.
 """
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from .metrics import birds_eye_iou
 
 TOLERANCE = 1e-3  # of raw outputs, scores and overlaps
 BOX_TOLERANCE_M = 0.01
+SAME_OBJECT_M = 1.0  # boxes that differ are measured against each other if their centres are this near
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,24 @@ class Decisions:
 
 
 @dataclass
+class ClassAgreement:
+    """The gaps are the largest between a box and the reference's box of the same object."""
+
+    matched: int = 0
+    differing: int = 0
+    center_m: float = 0.0
+    size_m: float = 0.0
+    yaw_rad: float = 0.0
+    score: float = 0.0
+
+    def measure(self, box: Box, wanted: Box) -> None:
+        self.center_m = max(self.center_m, math.dist(box.center, wanted.center))
+        self.size_m = max(self.size_m, math.dist(box.size, wanted.size))
+        self.yaw_rad = max(self.yaw_rad, abs(math.remainder(box.yaw - wanted.yaw, math.tau)))
+        self.score = max(self.score, abs(box.score - wanted.score))
+
+
+@dataclass
 class Agreement:
     """dataclasses.asdict is the report's entry."""
 
@@ -52,6 +72,7 @@ class Agreement:
     boxes_differing: int = 0
     largest_gap_m: float = 0.0  # among the matched
     first_differing_frame: int | None = None
+    classes: dict[str, ClassAgreement] = field(default_factory=dict)
 
     def add_outputs(self, actual: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
         self.frames += 1
@@ -71,15 +92,30 @@ class Agreement:
                 self.largest_gap_m = max(self.largest_gap_m, float(row[twin]))
                 self.boxes_matched += 1
                 gaps_m[:, twin] = math.inf
-                del missing[twin]
+                self._of_class(box).matched += 1
+                self._of_class(box).measure(box, missing.pop(twin))
             else:
                 extra.append(box)
-        excused = _count_excused((extra, list(missing.values())), (actual, expected), decisions)
-        differing = len(extra) + len(missing) - excused
-        self.boxes_excused += excused
-        self.boxes_differing += differing
-        if differing and self.first_differing_frame is None:
-            self.first_differing_frame = frame
+        lone = extra, list(missing.values())
+        excused = _excused(lone, (actual, expected), decisions)
+        self.boxes_excused += sum(map(len, excused))
+        wrong, lacking = ([box for box in lone[side] if box not in excused[side]] for side in (0, 1))
+        self._add_differing(frame, wrong, lacking)
+
+    def _add_differing(self, frame: int, actual: Sequence[Box], expected: Sequence[Box]) -> None:
+        for box in (*actual, *expected):
+            self._of_class(box).differing += 1
+            self.boxes_differing += 1
+            if self.first_differing_frame is None:
+                self.first_differing_frame = frame
+        for box in actual:
+            alike = [other for other in expected if other.label == box.label]
+            nearest = min(alike, key=functools.partial(_distance_m, box), default=None)
+            if nearest and _distance_m(box, nearest) <= SAME_OBJECT_M:
+                self._of_class(box).measure(box, nearest)
+
+    def _of_class(self, box: Box) -> ClassAgreement:
+        return self.classes.setdefault(box.label, ClassAgreement())
 
 
 def _gaps_m(rows: Sequence[Box], columns: Sequence[Box]) -> Array:
@@ -104,8 +140,10 @@ def _gaps_m(rows: Sequence[Box], columns: Sequence[Box]) -> Array:
     return gaps_m
 
 
-def _count_excused(lone: tuple[list[Box], list[Box]], kept: Sequence[Sequence[Box]], decisions: Decisions) -> int:
-    """Both pairs are (compiled, reference): the boxes without a twin, and all boxes."""
+def _excused(
+    lone: tuple[list[Box], list[Box]], kept: Sequence[Sequence[Box]], decisions: Decisions
+) -> tuple[list[Box], list[Box]]:
+    """All pairs are (compiled, reference): the boxes without a twin, and all boxes."""
     extra, missing = lone
     if extra:
         # A box that the reference could never have given is wrong, however near a decision its score is.
@@ -120,7 +158,7 @@ def _count_excused(lone: tuple[list[Box], list[Box]], kept: Sequence[Sequence[Bo
             decisions.suppresses(box, suppressor) for suppressor in excused[other]
         ):
             excused[side].append(box)
-    return sum(map(len, excused))
+    return excused
 
 
 def _near_decision(box: Box, others: Sequence[Box], lone_others: Sequence[Box], decisions: Decisions) -> bool:

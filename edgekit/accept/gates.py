@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -16,7 +16,7 @@ from .timing import Timing
 MAX_BUDGET_MS = 3_600_000
 MAX_SHED_SHARE = 0.01
 MAX_EMPTY_SHARE = 0.5
-MIN_ACCURACY_SHARE = 0.999
+MIN_ACCURACY_SHARE, MIN_REDUCED_ACCURACY_SHARE = 0.999, 0.99  # of the FP32 reference's score
 NOTHING_COMPARED = "no frame had outputs to compare"
 
 
@@ -77,14 +77,24 @@ def percentile_gate(
     return Gate(name, verdict, bound, budget, message)
 
 
-def latency_gate(timing: Timing, budget_ms: float, percentile: float) -> Gate:
+def latency_gate(
+    timing: Timing, budget_ms: float, percentile: float, full_work_ms: Mapping[str, float] | None = None
+) -> Gate:
     latencies_ms = timing.latencies_ms
     late, bound_ms = sum(latency_ms > budget_ms for latency_ms in latencies_ms), estimate(latencies_ms, percentile)
     gate = percentile_gate("frame_latency", len(latencies_ms), late, bound_ms, budget_ms, percentile, "ms", "frame")
     if gate.verdict is not Verdict.FAIL:
         return gate
+    if timing.given_up and full_work_ms:  # the stage to blame may be one that the late frames left out
+        return replace(gate, message=f"{gate.message}; {_describe_full_work(full_work_ms)}")
     step, step_ms = timing.slowest_step(budget_ms)
     return replace(gate, message=f"{gate.message}; the slowest stage is {step}, at {step_ms:.3g} ms")
+
+
+def _describe_full_work(step_ms: Mapping[str, float]) -> str:
+    step = max(step_ms, key=step_ms.__getitem__)
+    whole = f"at full work a frame takes {sum(step_ms.values()):.4g} ms"
+    return f"{whole}, and the slowest stage is {step}, at {step_ms[step]:.3g} ms"
 
 
 def errors_gate(timed: Counter[str], unpaced: Counter[str], name: str = "errors", noun: str = "frame") -> Gate:
@@ -93,14 +103,19 @@ def errors_gate(timed: Counter[str], unpaced: Counter[str], name: str = "errors"
     return Gate(name, Verdict.of(not errors), errors.total(), 0, message or f"no {noun} ended in an error")
 
 
-def shedding_gate(timing: Timing) -> Gate:
+def shedding_gate(
+    timing: Timing, limit: float = MAX_SHED_SHARE, full_work_ms: Mapping[str, float] | None = None
+) -> Gate:
     dropped, frames = timing.statuses["dropped"], len(timing.samples)
     share = (timing.degraded + dropped) / frames
-    message = (
-        f"{timing.degraded:,} of {frames:,} frames lost points for lack of capacity and {dropped:,} were dropped "
-        f"({MAX_SHED_SHARE:.0%} allowed)"
-    )
-    return Gate("degraded_or_dropped", Verdict.of(share <= MAX_SHED_SHARE), share, MAX_SHED_SHARE, message)
+    message = f"{timing.degraded:,} of {frames:,} frames were degraded and {dropped:,} were dropped"
+    message += f" ({100 * limit:g}% allowed)"
+    stepped_down = sum(timing.given_up.values())
+    if timing.degraded > stepped_down:
+        message += f"; {timing.degraded - stepped_down:,} lost points for lack of capacity"
+    if share > limit and (stepped_down or dropped) and full_work_ms:
+        message += f"; {_describe_full_work(full_work_ms)}"
+    return Gate("degraded_or_dropped", Verdict.of(share <= limit), share, limit, message)
 
 
 def input_gate(timing: Timing) -> Gate:
@@ -130,17 +145,26 @@ def boxes_gate(agreement: Agreement) -> Gate:
     )
     if agreement.boxes_differing:
         message += f", first in frame {agreement.first_differing_frame}"
+    for name, gaps in agreement.classes.items():
+        if gaps.differing:
+            message += (
+                f"; {name}: {gaps.differing:,} differ, by up to {gaps.center_m:.2g} m in centre, "
+                f"{gaps.size_m:.2g} m in size, {gaps.yaw_rad:.2g} rad in yaw and {gaps.score:.2g} in score"
+            )
     return Gate("same_boxes", Verdict.of(not agreement.boxes_differing), agreement.boxes_differing, 0, message)
 
 
-def accuracy_gate(accuracy: Accuracy) -> Gate:
-    compiled, reference = accuracy.compiled.mean_ap, accuracy.reference.mean_ap
+def accuracy_gate(accuracy: Accuracy, precision: str = "fp32") -> Gate:
+    return score_share_gate("accuracy", accuracy.compiled.mean_ap, accuracy.reference.mean_ap, precision, "frames")
+
+
+def score_share_gate(name: str, compiled: float | None, reference: float | None, precision: str, things: str) -> Gate:
+    limit = MIN_ACCURACY_SHARE if precision == "fp32" else MIN_REDUCED_ACCURACY_SHARE
     if compiled is None or reference is None:
-        message = "the compared frames have no label in range to score"
-        return Gate("accuracy", Verdict.INCONCLUSIVE, None, MIN_ACCURACY_SHARE, message)
+        return Gate(name, Verdict.INCONCLUSIVE, None, limit, f"the compared {things} have no label in range to score")
     share = compiled / reference if reference else 1.0
     message = (
-        f"mAP on the compared frames is {compiled:.5f}, which is {share:.2%} of the reference's {reference:.5f} "
-        f"({MIN_ACCURACY_SHARE:.1%} needed)"
+        f"mAP on the compared {things} is {compiled:.5f}, which is {share:.2%} of the FP32 reference's {reference:.5f} "
+        f"({limit:.1%} needed at {precision})"
     )
-    return Gate("accuracy", Verdict.of(share >= MIN_ACCURACY_SHARE), share, MIN_ACCURACY_SHARE, message)
+    return Gate(name, Verdict.of(share >= limit), share, limit, message)

@@ -17,6 +17,7 @@ from .frames import FrameTest
 from .report import Report
 
 PAGE = "report.html"
+SHOWN_LAYERS = 20
 
 
 def write_page(folder: Path, report: Report) -> None:
@@ -32,9 +33,11 @@ def write_page(folder: Path, report: Report) -> None:
     html = environment.get_template("report.html.jinja").render(
         report.facts,
         plots=plots,
-        frame_pictures=report.frames and _frame_pictures(report.frames, manifest["classes"]),
+        lanes_note=report.lanes_note,
+        machine_pictures=_machine_pictures(report),
+        frame_pictures=report.timed_frames and _frame_pictures(report.timed_frames, manifest["classes"]),
         completion_pictures=report.frames and report.frames.completion and _cloud_pictures(report.frames.completion),
-        event_pictures=report.events and _event_pictures(report.events, manifest["events"]["classes"]),
+        event_pictures=report.timed_events and _event_pictures(report.timed_events, manifest["events"]["classes"]),
     )
     (folder / PAGE).write_text(html, encoding="utf-8", errors="backslashreplace")  # file names may be any bytes
 
@@ -48,7 +51,18 @@ def _frame_pictures(test: FrameTest, classes: Sequence[str]) -> dict[str, Any]:
         "birds_eye": scene and plots.birds_eye(scene, classes),
         "distribution": plots.latency_distribution(timing, test.budget_ms),
         "timeline": plots.latency_timeline(arrivals_ms, timing.latencies_ms, test.budget_ms),
+        "levels": timing.given_up and plots.level_timeline(timing),
+        "shown_layers": SHOWN_LAYERS,
     }
+
+
+def _machine_pictures(report: Report) -> dict[str, str]:
+    series = {"clock (MHz)": report.conditions.series("clock_mhz")}
+    series["temperature (\N{DEGREE SIGN}C)"] = report.conditions.series("temperature_c")
+    for run in report.memory[:1]:
+        step_s = run.duration_s / len(run.peaks_bytes)
+        series["peak memory so far (MB)"] = [(i * step_s, size / 1e6) for i, size in enumerate(run.peaks_bytes, 1)]
+    return {label: plots.series_timeline(points, label) for label, points in series.items() if len(points) > 1}
 
 
 def _cloud_pictures(quality: CompletionQuality) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
 from edgekit_runtime import Box
@@ -18,7 +19,7 @@ from .timing import Timing
 MIN_DRAWN_SCORE = 0.3
 CLASS_COLORS = ("#38bdf8", "#fb7185", "#fbbf24", "#a78bfa", "#f97316", "#e879f9", "#2dd4bf", "#f8fafc")
 LABEL_COLOR, IGNORED_COLOR = "#4ade80", "#94a3b8"
-NIGHT, MUTED, BLUE, RED = "#0b1220", "#94a3b8", "#2563eb", "#dc2626"
+NIGHT, MUTED, BLUE, RED, AMBER = "#0b1220", "#94a3b8", "#2563eb", "#dc2626", "#d97706"
 _INK, _GRID = "#475569", "#e2e8f0"
 _MIN_REACH_M, _MARGIN_M, _RING_M = 25.0, 4.0, 10.0
 
@@ -89,6 +90,27 @@ def latency_timeline(
     return data_url(figure)
 
 
+def level_timeline(timing: Timing) -> str:
+    ran = timing.ran
+    levels = [sample.level for sample in ran]
+    names = ["full work", *timing.ladder[1 : max(levels) + 1]]
+    figure, axes = chart("time (s)", "", size=(11, 1 + 0.25 * len(names)))
+    times_s = [sample.arrival_ms / 1000 for sample in ran]
+    axes.plot(times_s, levels, color=MUTED, linewidth=0.7, drawstyle="steps-post")
+    axes.scatter(times_s, levels, s=10, c=np.where(np.array(levels)[:, None], to_rgb(AMBER), to_rgb(BLUE)), zorder=2)
+    axes.set_yticks(range(len(names)), names)
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    return data_url(figure)
+
+
+def series_timeline(points: Sequence[tuple[float, float]], label: str) -> str:
+    figure, axes = chart("time (s)", label)
+    times_s, values = np.transpose(points)
+    axes.plot(times_s, values, color=BLUE)
+    axes.set_ylim(min(values.min(), 0), 1.1 * max(values.max(), 1))
+    return data_url(figure)
+
+
 def mark_budget(axes: Axes, budget: float, latencies: Sequence[float]) -> None:
     """Finishes a plot of latencies over time."""
     if _budget_is_near(budget, latencies):
@@ -103,8 +125,8 @@ def _budget_is_near(budget: float, latencies: Sequence[float]) -> bool:
     return budget <= 3 * max(latencies, default=0)
 
 
-def chart(x_label: str, y_label: str) -> tuple[Figure, Axes]:
-    figure = Figure((5.4, 2.9), layout="constrained")
+def chart(x_label: str, y_label: str, size: tuple[float, float] = (5.4, 2.9)) -> tuple[Figure, Axes]:
+    figure = Figure(size, layout="constrained")
     axes = figure.add_subplot(axisbelow=True)
     axes.set_xlabel(x_label, color=_INK, fontsize=9)
     axes.set_ylabel(y_label, color=_INK, fontsize=9)

@@ -44,6 +44,12 @@ class Quality:
     errors: Counter[str] = field(default_factory=Counter)
     accuracy: Accuracy | None = None
     scene: Scene | None = None
+    step_us: list[dict[str, float]] = field(default_factory=list)  # of the compared frames, which never degrade
+
+    def full_work_ms(self) -> dict[str, float]:
+        """Each step's median."""
+        steps = self.step_us[0] if self.step_us else ()
+        return {step: float(np.median([frame[step] for frame in self.step_us])) / 1000 for step in steps}
 
 
 def check_tensors(replayer: Replayer, inputs: Sequence[Array]) -> Quality:
@@ -87,6 +93,7 @@ def check_scans(
             on_all.add(scan.points, boxes, truth)
         if not result.outputs:
             continue
+        quality.step_us.append(result.frame.step_us)
         expected = reference.detect()
         quality.agreement.add_outputs(result.outputs, expected.outputs(result.outputs))
         for group in expected.groups(boxes):

@@ -1,4 +1,4 @@
-"""A finished acceptance test, and its files for programs: JSON and JUnit XML."""
+"""An acceptance test's findings, and its files for programs: JSON and JUnit XML."""
 
 import dataclasses
 import functools
@@ -6,56 +6,132 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 from edgekit.replay import Replayer
+from edgekit.replay.clocks import Clocks
+from edgekit_runtime import Placement
 from edgekit_runtime.atomic import LISTING
 
+from . import stability
+from .baseline import FORMAT, FORMAT_VERSION, JSON, Baseline, Comparison
+from .conditions import Conditions
 from .events.session import EventTest
 from .frames import FrameTest
 from .gates import Gate, Verdict, overall
+from .limits import Limits
 from .machine import describe_machine, describe_versions
 from .percentile import frames_needed
+from .stability import Flag, Memory
 
-FORMAT, FORMAT_VERSION = "edgekit-report", 1
-JSON, JUNIT = "report.json", "junit.xml"
+JUNIT = "junit.xml"
+INTERRUPTED = Gate("finished", Verdict.INCONCLUSIVE, None, 0, "Ctrl-C stopped the test; this is what it had measured")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Report:
+    """The test fills it. Its properties are for when that has ended."""
+
     replayer: Replayer
     inputs: Mapping[str, str]
     percentile: float
-    frames: FrameTest | None  # of scans or tensors
-    events: EventTest | None
+    limits: Limits
+    baseline: Baseline | None
+    placement: Placement  # as it was asked of the system
+    frames: FrameTest | None = None  # of scans or tensors
+    events: EventTest | None = None
+    clocks: Clocks | None = None  # if the two are timed together
+    conditions: Conditions = field(default_factory=Conditions)
+    interrupted: bool = False
+
+    @property
+    def timed_frames(self) -> FrameTest | None:
+        return self.frames if self.frames and self.frames.is_timed else None
+
+    @property
+    def timed_events(self) -> EventTest | None:
+        return self.events if self.events and self.events.is_timed else None
+
+    @functools.cached_property
+    def memory(self) -> list[Memory]:
+        runs = []
+        if frames := self.timed_frames:
+            runs.append(Memory(frames.timing.duration_s, [sample.peak_rss_bytes for sample in frames.timing.samples]))
+        if events := self.timed_events:
+            runs.append(Memory(events.timing.duration_s, events.timing.peaks_bytes))
+        return runs
+
+    @functools.cached_property
+    def _own_gates(self) -> list[Gate]:
+        gates = [INTERRUPTED] if self.interrupted else []
+        for test in (self.frames, self.events):
+            gates += test.gates(self.replayer, self.percentile, self.limits) if test else []
+        return [*gates, stability.memory_gate(self.memory, self.limits.memory_mb)] if self.memory else gates
+
+    @functools.cached_property
+    def comparison(self) -> Comparison | None:
+        gates = [dataclasses.asdict(gate) for gate in self._own_gates]
+        return self.baseline.compare(self._measured | {"gates": gates}) if self.baseline else None
 
     @property
     def gates(self) -> list[Gate]:
-        return [gate for test in (self.frames, self.events) if test for gate in test.gates]
+        return [*self._own_gates, self.comparison.gate] if self.comparison else self._own_gates
 
     @property
     def verdict(self) -> Verdict:
         return overall(self.gates)
 
     @functools.cached_property
+    def flags(self) -> list[Flag]:
+        frames, events = self.timed_frames, self.timed_events
+        full_work_ms = sum(frames.quality.full_work_ms().values()) if frames else 0
+        paced_ms = frames.budget_ms if frames and frames.recording else None
+        return [
+            *(stability.frame_flags(frames.timing, frames.budget_ms, full_work_ms) if frames else ()),
+            *(stability.event_flags(events.timing) if events else ()),
+            *stability.memory_flags(self.memory),
+            *stability.machine_flags(self.conditions, paced_ms, bool(events)),
+            *(Flag("refused", sentence) for sentence in sorted(self.replayer.refused)),
+        ]
+
+    @property
+    def lanes_note(self) -> str | None:
+        """How scans and events were replayed, if there are both."""
+        if self.clocks:
+            return f"Scans and events were timed together. {self.clocks.describe_replay()}"
+        if self.frames and self.events and not self.replayer.has_scheduler:
+            return "This bundle is too old to run scans and events together, so they were timed one after the other."
+        return None
+
+    @functools.cached_property
     def facts(self) -> dict[str, Any]:
         """The content of report.json."""
-        replayer, manifest, frames = self.replayer, self.replayer.manifest, self.frames
-        accuracy = frames.quality.accuracy if frames else None
-        described = ("source", "kind", "precision", "library", "edgekit_version")
         return {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
             "verdict": self.verdict,
             "gates": [dataclasses.asdict(gate) for gate in self.gates],
+            "flags": [flag._asdict() for flag in self.flags],
+            "interrupted": self.interrupted,
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
+            **self._measured,
+            "baseline": self.comparison and dataclasses.asdict(self.comparison),
+        }
+
+    @functools.cached_property
+    def _measured(self) -> dict[str, Any]:
+        replayer, manifest, frames, clocks = self.replayer, self.replayer.manifest, self.frames, self.clocks
+        accuracy = frames.quality.accuracy if frames else None
+        described = ("source", "kind", "precision", "library", "edgekit_version")
+        return {
             "bundle": {"path": str(replayer.bundle)} | {key: manifest[key] for key in described},
             "board": manifest["board"]["name"],
             "machine": describe_machine(),
+            "conditions": self.conditions.facts(),
             "versions": describe_versions(),
             "inputs": {**self.inputs, **({"scans": len(frames.recording)} if frames and frames.recording else {})},
             "settings": {
@@ -65,11 +141,15 @@ class Report:
                 "threads": replayer.threads,
                 "on": replayer.place,
             },
-            "timing": frames and frames.timing.summary(),
+            "placement": dataclasses.asdict(self.placement) | {"refused": sorted(replayer.refused)},
+            "together": clocks and {"clock_offset_us": clocks.offset_us, "note": clocks.describe_replay()},
+            "scan_times": frames and frames.time_breaks(),
+            "timing": self.timed_frames and self.timed_frames.timing.summary(),
+            "full_work_ms": (frames and frames.quality.full_work_ms()) or None,
             "agreement": frames and dataclasses.asdict(frames.quality.agreement),
             "accuracy": dataclasses.asdict(accuracy) if accuracy else None,
             "completion": frames and frames.completion and frames.completion.facts(),
-            "events": self.events and self.events.facts(manifest),
+            "events": self.timed_events and self.timed_events.facts(manifest),
         }
 
 

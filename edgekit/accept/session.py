@@ -1,25 +1,39 @@
 """An acceptance test from start to end."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from edgekit.io import FrameLabels, Recording
 from edgekit.replay import Replayer
+from edgekit.replay.clocks import Clocks
+from edgekit.replay.together import placed_apart, replay_together
 from edgekit_export.reference import Array
 from edgekit_runtime import EdgekitError
 from edgekit_runtime.atomic import replace_folder
 
-from .completion.gates import Limits, check_limits
-from .events.session import EventInput, accept_events
-from .frames import accept_frames
+from .baseline import Baseline
+from .conditions import measure_jitter
+from .events.session import EventInput, EventTest
+from .finish import FinishLine
+from .frames import FrameTest
 from .gates import check_budget
+from .limits import Limits
 from .page import write_page
 from .percentile import MAX_FRAMES, frames_needed
 from .quality import Progress
 from .report import Report, is_report, write_json, write_junit
+from .timing import Timing
 from .trace import write_trace
 
 MIN_PERCENTILE, MAX_PERCENTILE = 50, 99.999
+
+
+def _silently(items: Iterable[Any], _count: int, _label: str) -> Iterator[Any]:
+    return iter(items)
 
 
 def accept_bundle(
@@ -29,30 +43,84 @@ def accept_bundle(
     *,
     events: EventInput | None = None,
     labels: Sequence[FrameLabels] | None = None,
-    cloud_limits: Limits | None = None,
+    limits: Limits | None = None,
     budget_ms: float | None = None,
     percentile: float = 99.0,
     frames: int | None = None,
+    baseline: Baseline | None = None,
     inputs: Mapping[str, str] | None = None,
-    progress: Progress = lambda items, _count, _label: iter(items),
+    progress: Progress = _silently,
 ) -> Report:
-    """Writes the report's folder whatever the verdict. `inputs` names the files for the report."""
+    """Writes the report's folder whatever the verdict, and after Ctrl-C. `inputs` names the files for the report."""
     _check_settings(percentile, frames)
-    check_limits(cloud_limits := cloud_limits or {})
+    report = Report(replayer, inputs or {}, percentile, limits or Limits(), baseline, replayer.placement)
     if source is not None:
         budget_ms = replayer.manifest["budget"]["frame_ms"] if budget_ms is None else budget_ms
         check_budget("--frame-budget-ms", budget_ms)
-    with replace_folder(output, is_report) as folder:
-        frame_test = event_test = None
-        if source is not None and budget_ms:
-            count = frames or frames_needed(percentile)
-            frame_test = accept_frames(replayer, source, labels, budget_ms, percentile, count, cloud_limits, progress)
-        if events:
-            event_test = accept_events(replayer, events, percentile, frames, progress)
-        report = Report(replayer, inputs or {}, percentile, frame_test, event_test)
+        timing = Timing(replayer.manifest["steps"], ladder=replayer.manifest.get("ladder", [""]))
+        report.frames = FrameTest(source, budget_ms, frames or frames_needed(percentile), timing)
+    if events:
+        report.events = EventTest.planned(events, percentile, frames)
+    with _first_interrupt_only() as ignore_interrupts, replace_folder(output, is_report) as folder:
+        try:
+            _measure(report, labels, progress)
+            ignore_interrupts()
+        except KeyboardInterrupt:
+            report.interrupted = True
         for write in (write_json, write_junit, write_trace, write_page):
             write(folder, report)
     return report
+
+
+def _measure(report: Report, labels: Sequence[FrameLabels] | None, progress: Progress) -> None:
+    replayer, frames, events = report.replayer, report.frames, report.events
+    if frames:
+        frames.check(replayer, labels, progress)
+    if events:
+        events.check(replayer, progress)
+    if frames and frames.recording and events and replayer.has_scheduler:
+        report.clocks = Clocks.of(frames.recording, events.source.recording, events.source.camera.size)
+        _time_together(report, frames, events, progress)
+        return
+    lanes = [lane for lane in (frames, events) if lane]
+    report.conditions.jitter = measure_jitter(sum(lane.planned_s for lane in lanes), report.placement)
+    for lane in lanes:
+        lane.time(replayer, FinishLine(1), report.conditions, progress)
+
+
+def _time_together(report: Report, frames: FrameTest, events: EventTest, progress: Progress) -> None:
+    """Both lanes are timed for as long as the longer needs. How many samples count is fixed before the first."""
+    planned_s, line = max(frames.planned_s, events.planned_s), FinishLine(2)
+    frames.frames = min(round(frames.frames * planned_s / frames.planned_s), MAX_FRAMES)
+    events.results = min(round(events.results * planned_s / events.planned_s), MAX_FRAMES)
+    report.placement = placed_apart(report.placement)
+    report.conditions.jitter = measure_jitter(planned_s, report.placement)
+    replay_together(
+        report.replayer,
+        lambda lane: frames.time(lane, line, report.conditions, progress),
+        lambda lane: events.time(lane, line, None, _silently),
+    )
+
+
+@contextlib.contextmanager
+def _first_interrupt_only() -> Iterator[Callable[[], None]]:
+    """So that a second Ctrl-C cannot lose the report. Yields a function that ignores the first one too."""
+    armed = True
+
+    def disarm() -> None:
+        nonlocal armed
+        armed = False
+
+    def interrupt(_number: int, _frame: object) -> None:
+        if armed:
+            disarm()
+            raise KeyboardInterrupt
+
+    with contextlib.ExitStack() as restore:
+        usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        if usual and threading.current_thread() is threading.main_thread():
+            restore.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, interrupt))
+        yield disarm
 
 
 def _check_settings(percentile: float, frames: int | None) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from edgekit.replay import Result
+from edgekit_runtime.profiling import RESTARTS, Layer
 
 QUEUE = "queue"
 PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "max": 100}
@@ -20,6 +21,8 @@ class Sample:
     arrival_ms: float
     latency_ms: float  # infinite if the frame was dropped
     stage_ms: tuple[float, ...]  # the wait in the queue, then each step
+    level: int = 0  # of the ladder
+    peak_rss_bytes: int = 0  # so far
 
 
 @dataclass
@@ -27,21 +30,37 @@ class Timing:
     steps: Sequence[str]
     samples: list[Sample] = field(default_factory=list)
     errors: Counter[str] = field(default_factory=Counter)
-    degraded: int = 0  # also those that were late, which is the status that they got
+    degraded: int = 0  # by the ladder or for lack of capacity; also the late ones, whose status does not say it
+    ladder: Sequence[str] = ("",)
+    restarts: Counter[str] = field(default_factory=Counter)
+    layers: Sequence[Layer] = ()
     paused_ms: float = 0.0
     peak_rss_bytes: int = 0
 
     def add(self, result: Result) -> None:
         frame = result.frame
         stage_ms = (result.start_ns - result.arrival_ns) / 1e6, *(us / 1000 for us in frame.step_us.values())
-        self.samples.append(Sample(frame.status, result.arrival_ns / 1e6, result.latency_ms, stage_ms))
+        arrival_ms, rss_bytes = result.arrival_ns / 1e6, result.peak_rss_bytes
+        self.samples.append(Sample(frame.status, arrival_ms, result.latency_ms, stage_ms, frame.level, rss_bytes))
         self.errors.update([result.error] if result.error else [])
-        self.degraded += frame.points["over_capacity"] > 0
+        self.degraded += frame.level > 0 or frame.points["over_capacity"] > 0
+        self.restarts.update([frame.restart] if frame.restart else [])
+        self.layers = result.layers
         self.paused_ms, self.peak_rss_bytes = result.paused_ns / 1e6, result.peak_rss_bytes
 
     @property
     def statuses(self) -> Counter[str]:
         return Counter(sample.status for sample in self.samples)
+
+    @property
+    def duration_s(self) -> float:
+        return self.samples[-1].arrival_ms / 1000
+
+    @property
+    def given_up(self) -> dict[str, int]:
+        """The frames at each level of the ladder below full work."""
+        levels = Counter(sample.level for sample in self.samples if sample.level)
+        return {self.ladder[level]: levels[level] for level in sorted(levels)}
 
     @property
     def latencies_ms(self) -> list[float]:
@@ -70,6 +89,9 @@ class Timing:
             "stage_ms": self.stage_percentiles_ms(),
             "input_wait_ms": self.paused_ms,
             "peak_rss_bytes": self.peak_rss_bytes,
+            "given_up": self.given_up,
+            "restarts": {name: self.restarts[name] for name in RESTARTS if name},
+            "layers": [vars(layer) for layer in self.layers if layer.calls],
         }
 
 

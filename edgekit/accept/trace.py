@@ -48,6 +48,8 @@ def _frame_entries(timing: Timing) -> Iterator[dict[str, Any]]:
     yield from (_track("frames", _PIPELINE_TRACK), _track("queue", _QUEUE_TRACK))
     for index, sample in enumerate(timing.samples):
         details = {"args": {"frame": index, "status": sample.status}}
+        if sample.level:
+            details["args"]["gave_up"] = timing.ladder[sample.level]
         if sample.status == "dropped":
             yield _dropped(_QUEUE_TRACK, sample.arrival_ms) | details
             continue

@@ -12,12 +12,17 @@ from .options import DEFAULT_SENSOR, CameraName, Events, EventSize, Labels, Opti
 from .replaying import (
     NO_POSES,
     Bundle,
+    EventCpus,
+    FrameCpus,
     Period,
     Place,
+    Priority,
     Tensors,
     Threads,
+    list_counts,
     open_camera,
     open_input,
+    read_placement,
     refuse_without,
     show_progress,
 )
@@ -58,24 +63,38 @@ def accept(
     ] = None,
     max_jsd_3d: Annotated[float | None, typer.Option(metavar="JSD", help=f"The same for JSD 3D.  {_TRIVIAL}")] = None,
     max_jsd_bev: Annotated[float | None, typer.Option(metavar="JSD", help=f"The same for JSD BEV.  {_TRIVIAL}")] = None,
+    max_degraded_percent: Annotated[
+        float | None, typer.Option(metavar="P", help="Of frames, with the dropped ones.  [default: 1]")
+    ] = None,
+    max_shed_percent: Annotated[float | None, typer.Option(metavar="P", help="Of events.  [default: 1]")] = None,
+    max_memory_mb: Annotated[float | None, typer.Option(metavar="MB", help="The runner's peak resident size.")] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="REPORT", help="An earlier report. Fails if this one is worse beyond noise.")
+    ] = None,
     percentile: Annotated[float, typer.Option(metavar="P", help="The share that must keep a budget, in %.")] = 99.0,
     frames: Annotated[
         int | None, typer.Option(metavar="N", help="Results to time.  [default: as many as the percentile needs]")
     ] = None,
     threads: Threads = 1,
+    frame_cpus: FrameCpus = None,
+    event_cpus: EventCpus = None,
+    priority: Priority = 0,
     on: Place = "local",
 ) -> None:
     """Check a bundle's latency and results on a recording, and write a report.
 
-    Exits with 0 for a pass, 1 for a fail and 3 if the test is inconclusive.
+    Exits with 0 for a pass, 1 for a fail and 3 if the test is inconclusive. Ctrl-C keeps what was measured.
     """
     from edgekit.replay import Replayer
 
-    replayer = Replayer(bundle, threads, on)
+    replayer = Replayer(bundle, threads, on, read_placement(frame_cpus, event_cpus, priority))
     source = open_input(replayer, lidar, poses, sensor, tensors, events)
     event_options = {"--event-size": event_size, "--camera": camera, "--period-ms": period_ms, "--min-map": min_map}
     event_options |= {"--event-budget-us": event_budget_us, "--box-budget-ms": box_budget_ms}
+    event_options |= {"--max-shed-percent": max_shed_percent, "--event-cpus": event_cpus}
     refuse_without(events, "--events", event_options)
+    refuse_without(lidar, "--lidar", {"--max-degraded-percent": max_degraded_percent})
+    refuse_without(lidar or tensors, "--lidar or --tensors", {"--frame-cpus": frame_cpus})
     if labels and isinstance(source, list):
         raise EdgekitError(f"{bundle}: is a bundle of one ONNX file, which has no boxes for --labels")
     if labels and lidar and not replayer.detects and not events:
@@ -86,9 +105,12 @@ def accept(
     # With both inputs and both detectors, the labels are the scans'.
     truth = read_labels(labels, source) if labels and isinstance(source, Recording) and replayer.detects else None
 
+    from edgekit.accept.baseline import Baseline
     from edgekit.accept.events.session import EventSettings
+    from edgekit.accept.limits import Limits
     from edgekit.accept.session import accept_bundle
 
+    clouds = {"chamfer_m": max_chamfer_m, "jsd_3d": max_jsd_3d, "jsd_bev": max_jsd_bev}
     event_input = None
     if events:
         settings = EventSettings.checked(replayer, event_budget_us, box_budget_ms, period_ms, min_map)
@@ -102,7 +124,8 @@ def accept(
         output,
         events=event_input,
         labels=truth,
-        cloud_limits={"chamfer_m": max_chamfer_m, "jsd_3d": max_jsd_3d, "jsd_bev": max_jsd_bev},
+        limits=Limits.checked(max_degraded_percent, max_shed_percent, max_memory_mb, clouds),
+        baseline=Baseline.read(baseline) if baseline else None,
         budget_ms=frame_budget_ms,
         percentile=percentile,
         frames=frames,
@@ -136,6 +159,17 @@ def _open_events(
 def _print_report(report: "Report") -> None:
     for gate in report.gates:
         print(f"{gate.verdict:13}{gate.name}: {gate.message}")
+    for flag in report.flags:
+        print(f"{'flag':13}{flag.name}: {flag.message}")
+    if report.lanes_note:
+        print(report.lanes_note)
+    if report.frames and (restarts := report.frames.timing.restarts):
+        print(f"the sweep window started again after: {list_counts(restarts).replace('_', ' ')}")
+    if jitter := report.conditions.jitter:
+        print(
+            f"the idle machine: sleeps end {jitter.wake_us['p99']:,.0f} us late at p99; a spinning thread stands still "
+            f"for {jitter.stalled_share:.2%} of the time, and {jitter.longest_stall_us:,.0f} us at worst"
+        )
     if report.frames and (accuracy := report.frames.quality.accuracy):
         scores = [f"{name} {score.ap:.3f}" for name, score in accuracy.all_frames.classes.items() if score.labels]
         print(f"AP on {accuracy.all_frames.frames:,} labelled frames: {', '.join(scores) or 'no label in range'}")

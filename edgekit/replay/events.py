@@ -19,7 +19,7 @@ MAX_LATE_SHARE = 0.01  # of a period's events
 NOTED_PREEMPTED_SHARE = 0.002
 START_NS = 1_000_000  # an arrival at 0 would mean "now" to the core
 FATES = ("received", "processed", "filtered", "shed")
-_COUNTS = (*FATES, "over_capacity", "late")
+COUNTS = (*FATES, "over_capacity", "late")
 
 
 class Tick(NamedTuple):
@@ -129,7 +129,7 @@ class EventReplay:
         boxes = read_event_boxes(read_bytes(pipe, reply.box_count * ffi.sizeof("edgekit_event_box")), self.classes)
         head = np.frombuffer(read_bytes(pipe, reply.head_cells * row_values * 4), np.float32).reshape(-1, row_values)
         error = read_bytes(pipe, reply.error_bytes).decode() or None
-        counts = {name: getattr(reply, name) for name in _COUNTS}
+        counts = {name: getattr(reply, name) for name in COUNTS}
         status = "error" if error else "dropped" if reply.dropped else period_status(counts)
         times_ns = reply.slowest_ns, reply.due_ns, reply.start_ns, reply.end_ns
         return EventResult(tick.t_us, status, boxes, error, head, counts, *times_ns)

@@ -211,8 +211,9 @@ class Replayer:
                 )
                 theirs += [their_input, their_output]
             try:
+                # In a group of its own, or the terminal's Ctrl-C would look like a crash of the runner.
                 process = subprocess.Popen(
-                    command, stdin=theirs[0], stdout=theirs[1], stderr=complaints, pass_fds=theirs[2:]
+                    command, stdin=theirs[0], stdout=theirs[1], stderr=complaints, pass_fds=theirs[2:], process_group=0
                 )
             finally:
                 for end in theirs:

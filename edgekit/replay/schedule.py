@@ -3,7 +3,7 @@
 import bisect
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -194,13 +194,19 @@ def _requests(
         sent = end
 
 
-def first_ticks(requests: Iterable[EventRequest], count: int) -> Iterator[EventRequest]:
-    """The requests up to their count-th tick, which like any last tick is never dropped."""
-    for request in requests:
+def first_ticks(
+    requests: Iterable[EventRequest], count: int, goes_on: Callable[[], bool] = lambda: False
+) -> Iterator[EventRequest]:
+    """The requests up to their count-th tick, which ends one and is never dropped. Then the rest, while `goes_on`."""
+    waiting = iter(requests)
+    for request in waiting:
         if len(request.ticks) >= count:
             *ticks, last = request.ticks[:count]
             ticks.append(last._replace(patience_ns=NEVER_NS))
             yield dataclasses.replace(request, events=request.events[: last.after], ticks=ticks)
+            ticks = [tick._replace(after=tick.after - last.after) for tick in request.ticks[count:]]
+            rest = dataclasses.replace(request, events=request.events[last.after :], ticks=ticks)
+            yield from itertools.takewhile(lambda _: goes_on(), itertools.chain([rest], waiting))
             return
         count -= len(request.ticks)
         yield request

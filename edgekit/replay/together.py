@@ -24,7 +24,7 @@ def replay_together(
     The event lane takes one of the threads, and there are at least two.
     """
     replayer.require_scheduler("replaying scans and events together")
-    placement = _apart(replayer.placement)
+    placement = placed_apart(replayer.placement)
 
     def job(work: Callable[[Replayer], object], channel: Channel, cpus: Sequence[int]) -> object:
         with contextlib.suppress(OSError):  # the runner reports it, as its own thread is refused too
@@ -43,7 +43,7 @@ def replay_together(
         return jobs[0].result(), jobs[1].result()  # type: ignore[return-value]
 
 
-def _apart(placement: Placement) -> Placement:
+def placed_apart(placement: Placement) -> Placement:
     """A lane that was given no processors gets what the other leaves. By default, events get the last one."""
     usable = [cpu for cpu in sorted(os.sched_getaffinity(0)) if cpu < MAX_CPUS]
     event_cpus = placement.event_cpus or [cpu for cpu in usable if cpu not in placement.frame_cpus][-1:]

@@ -1,10 +1,13 @@
+import operator
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from edgekit.accept.events import gates
 from edgekit.accept.events.timing import EventTiming
 from edgekit.accept.percentile import allowed_late
-from edgekit.replay.events import EventResult, EventTotals
+from edgekit.replay.events import COUNTS, EventResult, EventTotals
 
 EDGES_NS = np.array([50_000, 195_000, 205_000, 400_000, 800_000])
 
@@ -53,6 +56,22 @@ def test_a_failure_says_if_the_processor_was_shared():
 )
 def test_shedding(events, verdict):
     assert gates.shedding_gate(timing(quick=990, **events)).verdict == verdict
+
+
+def test_the_share_that_may_be_shed_is_a_setting():
+    assert [gates.shedding_gate(timing(quick=95, shed=5), limit).verdict for limit in (0.05, 0.04)] == ["pass", "fail"]
+
+
+def test_packed_results_keep_all_but_the_boxes():
+    counts = {name: index for index, name in enumerate(COUNTS)}
+    given = [replace(result(20 * i, i, status), counts=counts, t_us=-i) for i, status in enumerate(["late", "dropped"])]
+    given.append(replace(given[0], status="error", error="not finite"))
+    replay = EventTiming(20_000)
+    for item in given:
+        replay.add(item)
+    fields = operator.attrgetter("t_us", "status", "error", "counts", "slowest_ns", "due_ns", "start_ns", "end_ns")
+    assert list(map(fields, replay.results)) == list(map(fields, given))
+    assert fields(replay.results[-1]) == fields(replay.results[1:][1])
 
 
 def test_a_dropped_tick_waits_for_the_next_boxes():

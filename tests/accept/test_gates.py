@@ -1,5 +1,6 @@
 import math
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -42,6 +43,20 @@ def test_the_stage_that_is_named_is_the_slowest_of_the_late_frames():
 @pytest.mark.parametrize(("dropped", "degraded", "verdict"), [(1, 1, "pass"), (3, 0, "fail"), (0, 3, "fail")])
 def test_shedding(dropped, degraded, verdict):
     assert gates.shedding_gate(timing(200, *[DROPPED] * dropped, degraded=degraded)).verdict == verdict
+
+
+def test_degrading_fails_past_its_limit_and_names_the_stage_at_full_work():
+    reduced = replace(LATE, level=1)
+    run = replace(timing(662, *[reduced] * 7, degraded=7), ladder=["", "no completion"])
+    full_work_ms = {"trunk": 8, "completion": 150}
+    for gate in (gates.shedding_gate(run, 0.01, full_work_ms), gates.latency_gate(run, 100, 99, full_work_ms)):
+        assert gate.verdict == "fail" and "takes 158 ms, and the slowest stage is completion" in gate.message
+    assert gates.shedding_gate(run, 0.02).verdict == "pass" and run.given_up == {"no completion": 7}
+
+
+@pytest.mark.parametrize(("compiled", "verdict"), [(0.793, "pass"), (0.791, "fail")])
+def test_reduced_precision_may_lose_one_percent(compiled, verdict):
+    assert gates.score_share_gate("accuracy", compiled, 0.8, "fp16", "samples").verdict == verdict
 
 
 def test_an_error_in_either_pass_fails():

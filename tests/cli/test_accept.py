@@ -18,7 +18,7 @@ def one_frame(drive):
 def test_too_few_frames_are_inconclusive_and_the_rest_passes(accept, lidar_bundle, short_drive, tmp_path):
     drive = shutil.copytree(short_drive, tmp_path / "<script>&")
     code, gates = accept(lidar_bundle, *one_frame(drive), "--labels", drive, *AMPLE)
-    assert (code, named(gates, "inconclusive"), len(gates)) == (3, ["frame_latency"], 7)
+    assert (code, named(gates, "inconclusive"), len(gates)) == (3, ["frame_latency"], 8)
     report = json.loads((tmp_path / "report" / "report.json").read_text())
     assert report["agreement"]["frames"] == 4 and report["agreement"]["boxes_matched"] > 0
     assert report["accuracy"]["all_frames"]["classes"]["car"]["ap"] > 0.5
@@ -30,6 +30,7 @@ def test_too_few_frames_are_inconclusive_and_the_rest_passes(accept, lidar_bundl
 def test_a_budget_that_cannot_be_met_fails_and_names_the_stage(accept, lidar_bundle, short_drive, tmp_path):
     code, gates = accept(lidar_bundle, "--lidar", short_drive, "--frame-budget-ms", 1e-3, "--percentile", 50)
     assert code == 1 and "the slowest stage is" in gates["frame_latency"]["message"]
+    assert "at full work" in gates["frame_latency"]["message"]
     assert "11 of 11 frames" in gates["frame_latency"]["message"]  # four scans, looped
 
     events = json.loads((tmp_path / "report" / "trace.json").read_text())["traceEvents"]
@@ -45,6 +46,7 @@ def test_a_bundle_that_differs_from_its_reference_fails(accept, own_bundle, rese
     reseal(own_bundle, "regression.onnx")
     code, gates = accept(own_bundle, *one_frame(short_drive), *AMPLE)
     assert (code, named(gates, "fail")) == (1, ["raw_outputs", "same_boxes"])
+    assert re.search(r"car: \d+ differ, by up to .* m in centre", gates["same_boxes"]["message"])
 
 
 def test_a_reference_that_is_not_finite_fails(accept, own_bundle, reseal, short_drive):
@@ -90,6 +92,10 @@ def test_an_onnx_bundle_passes_and_fails(accept, onnx_case, reseal, tmp_path):
         (("--percentile", 0.99), "--percentile must be"),
         (("--frames", 0), "--frames must be"),
         (("--frame-budget-ms", "nan"), "--frame-budget-ms must be"),
+        (("--max-degraded-percent", 101), "--max-degraded-percent must be"),
+        (("--max-memory-mb", 0), "--max-memory-mb must be"),
+        (("--max-shed-percent", 1), "--max-shed-percent needs --events"),
+        (("--baseline", "missing"), "--baseline: missing"),
         (("--labels", "missing.jsonl"), "missing.jsonl"),
         ((), "neither empty nor an earlier output"),
     ],

@@ -37,7 +37,7 @@ def report_of(tmp_path):
 def test_the_preset_beats_the_trivial_answers(accept, completion_bundle, drive, tmp_path):
     code, gates = accept(completion_bundle, *posed(drive))
     assert (code, named(gates, "inconclusive")) == (3, ["frame_latency"])
-    assert list(gates)[-4:] == ["same_cloud", *SCORES] and "same_boxes" not in gates
+    assert list(gates)[-5:] == ["same_cloud", *SCORES, "memory"] and "same_boxes" not in gates
     facts, page = report_of(tmp_path)
     assert gates["chamfer"]["value"] == facts["scores"].pop("completed")["chamfer_m"]
     assert gates["chamfer"]["limit"] == min(scores["chamfer_m"] for scores in facts["scores"].values())

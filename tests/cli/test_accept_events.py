@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 
@@ -7,8 +8,10 @@ import pytest
 
 import edgekit
 from edgekit.accept.coco import coco_scores
+from edgekit.accept.events.reference import EventReference
 from edgekit.io import event_box_to_dict, open_event_dataset, write_events
-from tests.cli.conftest import named
+from edgekit_runtime.bundle import read_manifest
+from tests.cli.conftest import change_weights, named
 from tests.event_files import write_dat, write_gen1_boxes
 from tests.ssla_weights import random_events
 
@@ -24,14 +27,14 @@ def facts(folder):
 def test_an_ample_budget_passes_on_a_looped_recording(accept, event_bundle, clip, clip_file, tmp_path):
     events = shutil.copy(clip_file, tmp_path / "<script>&.dat")
     code, gates = accept(event_bundle, "--events", events, *AMPLE, "--percentile", 50, "--frames", 30)
-    assert (code, len(gates)) == (0, 6)
+    assert (code, len(gates)) == (0, 7)
     timing = facts(tmp_path)["timing"]
     counts = timing["counts"]
     assert timing["results"] == 30 and counts["received"] == pytest.approx(2 * len(clip.events), rel=0.01)
     assert counts["received"] == counts["processed"] + counts["filtered"] and not counts["resets"]
     page = (tmp_path / "report" / "report.html").read_text()
     assert "&lt;script&gt;&amp;" in page and "<script" not in page
-    assert re.findall(r'(?:src|href)="(\w+):', page) == ["data"] * 8
+    assert re.findall(r'(?:src|href)="(\w+):', page) == ["data"] * 9
     trace = json.loads((tmp_path / "report" / "trace.json").read_text())["traceEvents"]
     assert (
         sum(entry["args"]["received"] for entry in trace if entry["name"] == "events in a period") == counts["received"]
@@ -81,6 +84,7 @@ def test_a_labelled_recording_is_scored_streaming(accept, event_bundle, clip, cl
     expected = coco_scores(found, truths, ["car", "pedestrian"])
     _, gates = accept(event_bundle, "--events", clip_file, "--labels", file.name, "--min-map", 0.3, *BRIEF)
     assert facts(tmp_path)["accuracy"]["scores"] == expected and gates["event_accuracy"]["verdict"] == "pass"
+    assert gates["event_reference"]["value"] == 1 and facts(tmp_path)["compared"]["reference_map"] > 0
 
     (tmp_path / "labels.jsonl").write_text(
         "".join(json.dumps({"t_us": t_us, "boxes": [CAR]}) + "\n" for t_us in (int(clip.events["t"][0]), 10**7))
@@ -88,6 +92,17 @@ def test_a_labelled_recording_is_scored_streaming(accept, event_bundle, clip, cl
     code, gates = accept(event_bundle, "--events", clip_file, "--labels", file.name, "--min-map", 0.3, *BRIEF)
     assert (code, named(gates, "fail")) == (1, ["event_accuracy"])
     assert "1 label times lie before or after its events" in " ".join(facts(tmp_path)["notes"])
+
+
+def test_a_bundle_that_scores_less_than_its_reference_fails(accept, event_bundle, reseal, clip, clip_file, tmp_path):
+    bundle, t_us = shutil.copytree(event_bundle, tmp_path / "bundle"), 200_000
+    change_weights(bundle / "event_head.onnx", lambda weight: weight * np.float32(1.1))
+    reseal(bundle, "event_head.onnx")
+    reference = EventReference(bundle, read_manifest(bundle), edgekit.Camera(*clip.size))
+    boxes = reference.boxes(clip.events[(clip.events["t"] >= t_us - 100_000) & (clip.events["t"] <= t_us)], t_us)
+    (tmp_path / "labels.jsonl").write_text(json.dumps({"t_us": t_us, "boxes": list(map(event_box_to_dict, boxes))}))
+    code, gates = accept(bundle, "--events", clip_file, "--labels", tmp_path / "labels.jsonl", *BRIEF)
+    assert (code, named(gates, "fail")) == (1, ["event_reference"])
 
 
 def test_labels_on_another_clock_are_refused(command, event_bundle, clip_file, tmp_path):
@@ -114,15 +129,21 @@ def test_a_data_set_is_scored_sample_by_sample(accept, double_bundle, clip, tmp_
     accuracy = facts(tmp_path)["accuracy"]
     assert (accuracy["protocol"], accuracy["samples"], accuracy["scores"]) == ("samples", 3, expected)
     assert 0 < expected["map"] < 1  # the boxes that are too small to be labels count as false
+    assert facts(tmp_path)["compared"] == {"samples": 3} | dict.fromkeys(
+        ["compiled_map", "reference_map"], expected["map"]
+    )
 
 
 def test_both_inputs_share_a_report(accept, double_bundle, clip_file, short_drive, tmp_path):
-    _, gates = accept(
-        double_bundle, "--events", clip_file, "--lidar", short_drive, "--frames", 1, *AMPLE, "--frame-budget-ms", 1e6
-    )
-    assert len(gates) == 12 and not named(gates, "fail")
+    inputs = "--events", clip_file, "--lidar", short_drive, "--frames", 1, "--frame-budget-ms", 1e6
+    _, gates = accept(double_bundle, *inputs, *AMPLE, "--frame-cpus", 63, "--max-memory-mb", 1)
+    assert len(gates) == 13 and named(gates, "fail") == ["memory"]
+    report = json.loads((tmp_path / "report" / "report.json").read_text())
+    assert (report["timing"]["frames"], report["events"]["timing"]["results"]) == (1, 5)  # 100 ms of each
+    assert report["placement"]["frame_cpus"] == [63] and report["timing"]["layers"]
+    assert bool(report["placement"]["refused"]) == (63 not in os.sched_getaffinity(0))
     page = (tmp_path / "report" / "report.html").read_text()
-    assert "from above" in page and "each read computes the whole window" in page
+    assert "from above" in page and "each read computes the whole window" in page and "a common start" in page
 
 
 @pytest.mark.parametrize(

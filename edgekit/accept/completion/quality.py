@@ -69,6 +69,8 @@ def check_completion(
             shared.errors.update([result.error] if result.error else [])
             if not result.outputs:
                 continue
+            if not replayer.detects:  # or else the detector's frames, which have their sweeps, say more
+                shared.step_us.append(result.frame.step_us)
             scan = result.scan
             quality.frames.append(scan.frame)
             quality.points.append(len(result.frame.completed))

@@ -25,24 +25,24 @@ def latency_gate(timing: EventTiming, budget_us: float, percentile: float) -> Ga
     return gate
 
 
-def shedding_gate(timing: EventTiming) -> Gate:
+def shedding_gate(timing: EventTiming, limit: float = MAX_SHED_SHARE) -> Gate:
     counts = timing.totals.counts
     events = counts["processed"] + counts["shed"]
     share = (counts["shed"] + counts["over_capacity"]) / max(events, 1)
     message = f"{counts['shed']:,} of the {events:,} events that passed the filters were shed"
     if counts["over_capacity"]:
         message += f" and {counts['over_capacity']:,} left the window early"
-    message += f" ({MAX_SHED_SHARE:.0%} allowed)"
-    return Gate("events_shed", Verdict.of(share <= MAX_SHED_SHARE), share, MAX_SHED_SHARE, message)
+    message += f" ({100 * limit:g}% allowed)"
+    return Gate("events_shed", Verdict.of(share <= limit), share, limit, message)
 
 
 def boxes_gate(timing: EventTiming, budget_ms: float, percentile: float) -> Gate:
     latencies_ms = timing.box_latencies_ms
     late, bound_ms = sum(latency_ms > budget_ms for latency_ms in latencies_ms), estimate(latencies_ms, percentile)
     gate = percentile_gate("box_latency", len(latencies_ms), late, bound_ms, budget_ms, percentile, "ms", "result")
-    read_ms = statistics.median(result.read_ms for result in timing.ran)
-    message = f"{gate.message}; the median read takes {read_ms:.3g} ms"
-    if dropped := len(timing.results) - len(timing.ran):
+    reads_ms = timing.reads_ms
+    message = f"{gate.message}; the median read takes {statistics.median(reads_ms):.3g} ms"
+    if dropped := len(timing.results) - len(reads_ms):
         message += f", and {dropped:,} ticks were dropped for the next"
     return replace(gate, message=message)
 

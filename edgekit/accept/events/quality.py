@@ -19,9 +19,10 @@ from edgekit_runtime.bundle import EVENT_SELF_TEST, checked_file
 from edgekit_runtime.events import Events
 
 from ..coco import CocoScores, coco_scores
-from ..quality import Progress, interest
+from ..quality import Progress, interest, spread_over
 
 SCENES, SCENE_US = 3, 40_000
+COMPARED_SAMPLES = 32
 CANDIDATE_SCENES, CANDIDATE_PERIOD_US = 100, 100_000  # of a recording without labels
 
 
@@ -53,11 +54,21 @@ class EventAccuracy:
     labels_of_other_classes: int
 
 
+@dataclass(frozen=True)
+class ComparedScores:
+    """dataclasses.asdict is the report's entry."""
+
+    samples: int
+    compiled_map: float | None
+    reference_map: float | None
+
+
 @dataclass
 class EventQuality:
     errors: Counter[str] = field(default_factory=Counter)
     accuracy: EventAccuracy | None = None
     scenes: list[EventScene] = field(default_factory=list)
+    compared: ComparedScores | None = None
 
 
 def check_samples(replay: EventReplay, dataset: EventDataset, progress: Progress) -> EventQuality:
@@ -67,7 +78,7 @@ def check_samples(replay: EventReplay, dataset: EventDataset, progress: Progress
     def request(index: int) -> EventRequest:
         sample = dataset[index]
         labels.append(EventLabels(sample.t_us, sample.boxes, sample.ignored))
-        return EventRequest(sample.events, [Tick(sample.t_us, len(sample.events))], reset=True)
+        return _from_zero_state(sample.events, sample.t_us)
 
     results = list(progress(replay.results(map(request, range(len(dataset)))), len(dataset), "Scoring the samples"))
     quality = EventQuality(count_errors(results), _accuracy("samples", results, labels, replay.classes))
@@ -75,6 +86,34 @@ def check_samples(replay: EventReplay, dataset: EventDataset, progress: Progress
         quality.scenes.append(_scene(results[index], labels[index], replay.camera))
         quality.scenes[-1].add(dataset[index].events)
     return quality
+
+
+def _from_zero_state(events: Events, t_us: int) -> EventRequest:
+    return EventRequest(events, [Tick(t_us, len(events))], reset=True)
+
+
+def compare_samples(replay: EventReplay, dataset: EventDataset, progress: Progress) -> ComparedScores:
+    """The bundle and the FP32 model at some of the label times, each from zero state on the 100 ms before it."""
+    from .reference import EventReference  # PyTorch takes seconds to load, and only labels need it
+
+    reference = EventReference(replay.replayer.bundle, replay.replayer.manifest, replay.camera)
+    moments = [(item.recording, labels) for item in dataset.recordings for labels in item.labels]
+    chosen = [moments[at] for at in spread_over(range(len(moments)), COMPARED_SAMPLES)] if moments else []
+    expected, truths, ignored = [], [], []
+
+    def requests() -> Iterator[EventRequest]:
+        for recording, labels in progress(chosen, len(chosen), "Scoring the FP32 reference"):
+            events = recording.between(labels.t_us - WINDOW_US, labels.t_us)
+            steps_us = np.diff(events["t"], prepend=labels.t_us - WINDOW_US, append=labels.t_us)
+            if len(events) and steps_us.min() >= 0:
+                expected.append(reference.boxes(events, labels.t_us))
+                truths.append(labels.boxes)
+                ignored.append(labels.ignored)
+                yield _from_zero_state(events, labels.t_us)
+
+    found = [result.boxes for result in replay.results(requests())]
+    scores = [coco_scores(boxes, truths, replay.classes, ignored)["map"] for boxes in (found, expected)]
+    return ComparedScores(len(found), *scores)
 
 
 def check_stream(

@@ -1,22 +1,26 @@
 """An event detector's part of an acceptance test: check, replay, judge."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 from edgekit.io import EventDataset, EventRecording
 from edgekit.replay import Replayer
-from edgekit.replay.events import EventReplay
+from edgekit.replay.events import EventReplay, EventRequest
 from edgekit.replay.schedule import checked_period_us, first_ticks, looped_stretches, periodic_requests
 from edgekit_runtime import Camera, EdgekitError
 
-from ..gates import Gate, check_budget, errors_gate
+from ..conditions import Conditions
+from ..finish import FinishLine
+from ..gates import Gate, check_budget, errors_gate, score_share_gate
+from ..limits import Limits
 from ..percentile import MAX_FRAMES, frames_needed
 from ..quality import Progress
 from . import gates
-from .quality import EventQuality, check_samples, check_stream, self_test_error
+from .quality import EventQuality, check_samples, check_stream, compare_samples, self_test_error
 from .timing import EventTiming
 
 MIN_REPLAY_US = 3_000_000
@@ -62,12 +66,85 @@ class EventInput:
     settings: EventSettings
 
 
-@dataclass(frozen=True)
+@dataclass
 class EventTest:
+    """Fills as the test goes on, so that one that is stopped can still be judged."""
+
     source: EventInput
-    gates: Sequence[Gate]
+    results: int  # to time
     timing: EventTiming
-    quality: EventQuality
+    quality: EventQuality = field(default_factory=EventQuality)
+    self_test_error: float | None = None
+    _requests: Iterable[EventRequest] = ()
+
+    @classmethod
+    def planned(cls, source: EventInput, percentile: float, results: int | None) -> "EventTest":
+        period_us = source.settings.period_us
+        least = min(math.ceil(MIN_REPLAY_US / period_us), MAX_FRAMES)
+        return cls(source, results or max(least, frames_needed(percentile, SPARE_LATE_RESULTS)), EventTiming(period_us))
+
+    @property
+    def planned_s(self) -> float:
+        return self.results * self.source.settings.period_us / 1e6
+
+    @property
+    def is_timed(self) -> bool:
+        return any(result.status != "dropped" for result in self.timing.results)
+
+    def check(self, replayer: Replayer, progress: Progress) -> None:
+        source, dataset = self.source, self.source.dataset
+        unpaced = EventReplay(replayer, source.camera)
+        self.self_test_error = self_test_error(replayer)
+        if dataset is not None and dataset.path.is_dir():
+            self.quality = check_samples(unpaced, dataset, progress)
+        else:
+            labels = None if dataset is None else dataset.recordings[0].labels
+            self.quality = check_stream(unpaced, source.recording, labels, progress)
+        if dataset is not None:
+            self.quality.compared = compare_samples(unpaced, dataset, progress)
+        # The first request reads the whole recording, which must not delay this lane's start beside the other.
+        requests = periodic_requests(looped_stretches(source.recording, source.camera.size), source.settings.period_us)
+        self._requests = itertools.chain([next(requests)], requests)
+
+    def time(self, replayer: Replayer, line: FinishLine, conditions: Conditions | None, progress: Progress) -> None:
+        paced = EventReplay(replayer, self.source.camera, self.source.settings.event_budget_us)
+        results = paced.results(first_ticks(self._requests, self.results, lambda: line.waits_for_other("events")))
+        label = f"Replaying events at sensor rate for {self.results:,} results ({self.planned_s:,.0f} s)"
+        for result in progress(itertools.islice(results, self.results), self.results, label):
+            self.timing.totals = paced.totals
+            self.timing.add(result)
+            if conditions:
+                conditions.sample()
+        line.cross("events")
+        for _ in results:  # load for the other lane
+            pass
+
+    def gates(self, replayer: Replayer, percentile: float, limits: Limits) -> list[Gate]:
+        timing, quality, settings, precision = (
+            self.timing,
+            self.quality,
+            self.source.settings,
+            replayer.manifest["precision"],
+        )
+        judged = []
+        if self.is_timed:
+            judged += [
+                gates.latency_gate(timing, settings.event_budget_us, percentile),
+                gates.shedding_gate(timing, limits.shed_share),
+                gates.boxes_gate(timing, settings.box_budget_ms, percentile),
+            ]
+        judged.append(errors_gate(timing.errors, quality.errors, "event_errors", "result"))
+        if self.self_test_error is not None:
+            judged.append(gates.self_test_gate(self.self_test_error, precision))
+        if self.is_timed:
+            judged.append(gates.input_gate(timing))
+        if quality.accuracy:
+            judged.append(gates.accuracy_gate(quality.accuracy, settings.min_map))
+        if scores := quality.compared:
+            judged.append(
+                score_share_gate("event_reference", scores.compiled_map, scores.reference_map, precision, "samples")
+            )
+        return judged
 
     @property
     def notes(self) -> list[str]:
@@ -89,37 +166,6 @@ class EventTest:
             "settings": dataclasses.asdict(source.settings),
             "timing": self.timing.summary(),
             "accuracy": dataclasses.asdict(accuracy) if accuracy else None,
+            "compared": self.quality.compared and dataclasses.asdict(self.quality.compared),
             "notes": self.notes,
         }
-
-
-def accept_events(
-    replayer: Replayer, source: EventInput, percentile: float, results: int | None, progress: Progress
-) -> EventTest:
-    settings, dataset, unpaced = source.settings, source.dataset, EventReplay(replayer, source.camera)
-    if dataset is not None and dataset.path.is_dir():
-        quality = check_samples(unpaced, dataset, progress)
-    else:
-        labels = None if dataset is None else dataset.recordings[0].labels
-        quality = check_stream(unpaced, source.recording, labels, progress)
-
-    least = min(math.ceil(MIN_REPLAY_US / settings.period_us), MAX_FRAMES)
-    results = results or max(least, frames_needed(percentile, SPARE_LATE_RESULTS))
-    paced, timing = EventReplay(replayer, source.camera, settings.event_budget_us), EventTiming(settings.period_us)
-    requests = periodic_requests(looped_stretches(source.recording, source.camera.size), settings.period_us)
-    label = f"Replaying events at sensor rate for {results:,} results ({results * settings.period_us / 1e6:,.0f} s)"
-    for result in progress(paced.results(first_ticks(requests, results)), results, label):
-        timing.add(result)
-    timing.totals = paced.totals
-
-    judged = [
-        gates.latency_gate(timing, settings.event_budget_us, percentile),
-        gates.shedding_gate(timing),
-        gates.boxes_gate(timing, settings.box_budget_ms, percentile),
-        errors_gate(timing.errors, quality.errors, "event_errors", "result"),
-        gates.self_test_gate(self_test_error(replayer), replayer.manifest["precision"]),
-        gates.input_gate(timing),
-    ]
-    if quality.accuracy:
-        judged.append(gates.accuracy_gate(quality.accuracy, settings.min_map))
-    return EventTest(source, judged, timing, quality)

@@ -1,0 +1,98 @@
+"""`edgekit accept` over the course of a run: breaks in the input, Ctrl-C, and an earlier report."""
+
+import itertools
+import json
+import os
+import signal
+
+import numpy as np
+import pytest
+
+from edgekit.accept import frames
+from edgekit.accept.timing import Timing
+from tests.cli.conftest import named
+
+LONG = "--frames", 100_000
+
+
+def facts(tmp_path):
+    return json.loads((tmp_path / "report" / "report.json").read_text())
+
+
+@pytest.fixture
+def interrupt_at(monkeypatch):
+    """Presses Ctrl-C twice, once that many frames have been timed."""
+
+    def arm(count):
+        add, added = Timing.add, itertools.count(1)
+
+        def add_and_press(timing, result):
+            add(timing, result)
+            if next(added) == count:
+                try:
+                    os.kill(os.getpid(), signal.SIGINT)
+                finally:
+                    os.kill(os.getpid(), signal.SIGINT)
+
+        monkeypatch.setattr(Timing, "add", add_and_press)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    yield arm
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.parametrize(("budget_ms", "code"), [(1e6, 3), (1e-6, 1)])
+def test_ctrl_c_keeps_what_was_measured_and_never_passes(accept, onnx_case, interrupt_at, tmp_path, budget_ms, code):
+    interrupt_at(700)
+    result, gates = accept(onnx_case[0], "--tensors", onnx_case[1], *LONG, "--frame-budget-ms", budget_ms)
+    assert (result, named(gates, "inconclusive"), facts(tmp_path)["timing"]["frames"]) == (code, ["finished"], 700)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_ctrl_c_stops_both_lanes(accept, double_bundle, short_drive, clip_file, interrupt_at, tmp_path):
+    interrupt_at(3)
+    _, gates = accept(double_bundle, "--lidar", short_drive / "scans" / "000000.bin", "--events", clip_file, *LONG)
+    assert "finished" in gates and facts(tmp_path)["timing"]["frames"] >= 3
+
+
+def test_ctrl_c_before_the_replay_still_gives_a_report(accept, double_bundle, short_drive, clip_file, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(frames, "check_scans", interrupted)
+    code, gates = accept(double_bundle, "--lidar", short_drive, "--events", clip_file)
+    assert code == 3 and "frame_latency" not in gates and "finished" in gates
+
+
+def test_gaps_and_jumps_are_counted(accept, lidar_bundle, tmp_path):
+    (drive := tmp_path / "drive").mkdir()
+    poses = np.tile(np.eye(4)[:3], (3, 1, 1))
+    poses[2, 0, 3] = 500
+    np.savetxt(drive / "poses.txt", poses.reshape(3, 12))
+    (drive / "times.txt").write_text("0\n60\n60.1\n")
+    for index in range(3):
+        np.save(drive / f"{index}.npy", [(5.0, 0.0, -1.7)])
+    (tmp_path / "slow.toml").write_text('base = "hdl64e"\nrate_hz = 2\n')  # so that no frame is dropped
+    accept(
+        lidar_bundle,
+        "--lidar",
+        drive,
+        "--poses",
+        drive / "poses.txt",
+        "--sensor",
+        tmp_path / "slow.toml",
+        "--frames",
+        3,
+    )
+    assert facts(tmp_path)["scan_times"] == {"gaps": 1, "steps_back": 0}
+    assert facts(tmp_path)["timing"]["restarts"] == {"time_gap": 1, "time_step_back": 0, "pose_jump": 1}
+
+
+def test_a_report_can_be_the_baseline_of_its_successor(accept, onnx_case, tmp_path):
+    inputs = onnx_case[0], "--tensors", onnx_case[1], "--frames", 11, "--percentile", 50, "--frame-budget-ms", 1e6
+    assert accept(*inputs)[0] == 0
+    earlier = facts(tmp_path)
+    earlier["timing"]["peak_rss_bytes"] //= 4
+    (tmp_path / "report" / "report.json").write_text(json.dumps(earlier))
+    code, gates = accept(*inputs, "--baseline", tmp_path / "report")
+    assert (code, named(gates, "fail")) == (1, ["regression"]) and "peak memory" in gates["regression"]["message"]
