@@ -4,20 +4,21 @@ import contextlib
 import functools
 import itertools
 import json
+import shlex
 import shutil
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import typer
 
-from edgekit.io import Recording, box_to_dict, open_events
+from edgekit.io import EventRecording, Recording, box_to_dict, open_events
 from edgekit.io.clouds import replace_clouds, write_cloud
-from edgekit_runtime import EdgekitError
+from edgekit_runtime import Camera, EdgekitError
 from edgekit_runtime.atomic import is_stdout, replace_file
 
 from .options import DEFAULT_SENSOR, CameraName, Events, EventSize, OptionalLidar, Poses, SensorName
@@ -42,6 +43,7 @@ from .replaying import (
 
 if TYPE_CHECKING:
     from edgekit.replay import Replayer, Result
+    from edgekit.replay.rerun_file import EventLog, ScanLog
 
 EXIT_FAIL = 1
 Job = Callable[[IO[str], "Replayer"], Outcome]
@@ -71,6 +73,9 @@ def run(
     clouds: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also write each scan's completed scene, as a PLY file.")
     ] = None,
+    rerun: Annotated[
+        Path | None, typer.Option(metavar="FILE.rrd", help="Also write the input and results for the Rerun viewer.")
+    ] = None,
 ) -> None:
     """Run a bundle on a recording, and write a JSON line for each scan, or for each period of events."""
     from edgekit.replay import Replayer
@@ -80,9 +85,12 @@ def run(
     refuse_without(events, "--events", {"--event-size": event_size, "--camera": camera, "--period-ms": period_ms})
     if clouds:
         _check_clouds(replayer, clouds, output, lidar)
+    if rerun:
+        _check_rerun(rerun, output, clouds, realtime, tensors)
     scans = source.timeline.paths if isinstance(source, Recording) else []
     profiles = [Path(name) for name in (sensor, camera) if name]
-    check_not_input(output, itertools.chain([poses, tensors, events, *profiles], scans, bundle.iterdir()))
+    for written in filter(None, [output, rerun]):
+        check_not_input(written, itertools.chain([poses, tensors, events, *profiles], scans, bundle.iterdir()))
     terminal = sys.stderr if is_stdout(output) else sys.stdout
     if isinstance(source, list):
         if realtime:
@@ -90,17 +98,24 @@ def run(
         print(_run_tensors(replayer, source, output, tensors), file=terminal)
         return
 
-    jobs: list[Job] = []
-    if events:
-        from .run_events import run_events
-
-        recording = open_events(events, event_size)
-        jobs.append(functools.partial(run_events, recording, open_camera(recording, camera), period_ms, realtime))
+    recording = open_events(events, event_size) if events else None
+    event_input = (recording, open_camera(recording, camera)) if recording else None
+    logs = _rerun_logs(rerun, replayer, source, event_input) if rerun else contextlib.nullcontext((None, None))
     # The clouds are put in place first, because only that can still be refused.
     new_clouds = replace_clouds(clouds, scans) if clouds else contextlib.nullcontext()
-    with replace_file(output) as path, new_clouds as folder, path.open("w", encoding="utf-8") as file:
+    with (
+        replace_file(output) as path,
+        logs as (scan_log, event_log),
+        new_clouds as folder,
+        path.open("w", encoding="utf-8") as file,
+    ):
+        jobs: list[Job] = []
         if source is not None:
-            jobs.insert(0, functools.partial(_run_scans, source, realtime, folder))
+            jobs.append(functools.partial(_run_scans, source, realtime, folder, scan_log))
+        if event_input:
+            from .run_events import run_events
+
+            jobs.append(functools.partial(run_events, *event_input, period_ms, realtime, event_log))
         together = realtime and len(jobs) == 2 and replayer.has_scheduler
         outcomes = _run_together(replayer, jobs, file) if together else [job(file, replayer) for job in jobs]
     for sentence in sorted(replayer.refused):
@@ -109,6 +124,8 @@ def run(
         print(f"{output}:", "\n".join(summary), file=terminal)
     if clouds:
         print(f"{clouds}: the completed scenes, as PLY files named after the scans", file=terminal)
+    if rerun:
+        print(f"{rerun}: open it with: rerun {shlex.quote(str(rerun))}", file=terminal)
     if any(failed for _, failed in outcomes):
         raise typer.Exit(EXIT_FAIL)
 
@@ -136,6 +153,34 @@ def _check_clouds(replayer: "Replayer", clouds: Path, output: Path, lidar: Path 
         raise EdgekitError(f"{output}: is in the way of --clouds {clouds}; choose another output")
 
 
+def _check_rerun(rerun: Path, output: Path, clouds: Path | None, realtime: bool, tensors: Path | None) -> None:
+    if realtime:
+        raise EdgekitError("--rerun would disturb the timing of --realtime; make two runs")
+    if tensors:
+        raise EdgekitError("--rerun needs --lidar or --events")
+    if rerun.suffix.lower() != ".rrd":
+        raise EdgekitError(f"{rerun}: --rerun writes an .rrd file; give it that ending")
+    if any(other.resolve().is_relative_to(rerun.resolve()) for other in filter(None, [output, clouds])):
+        raise EdgekitError(f"{rerun}: is in the way of another output; choose another file")
+
+
+@contextlib.contextmanager
+def _rerun_logs(
+    path: Path, replayer: "Replayer", scans: Recording | None, events: tuple[EventRecording, Camera] | None
+) -> Iterator[tuple["ScanLog | None", "EventLog | None"]]:
+    """Clocks that overlap keep their offset. Others start together."""
+    from edgekit.replay.clocks import Clocks
+    from edgekit.replay.rerun_file import EventLog, ScanLog, rerun_file
+
+    offset_us = (Clocks.of(scans, events[0], events[1].size).offset_us if scans and events else None) or 0
+    manifest = replayer.manifest
+    with rerun_file(path) as stream:
+        yield (
+            ScanLog(stream, manifest["classes"] if replayer.detects else [], max(-offset_us, 0)) if scans else None,
+            EventLog(stream, manifest["events"]["classes"], events[1], max(offset_us, 0)) if events else None,
+        )
+
+
 def check_not_input(output: Path, inputs: Iterable[Path | None]) -> None:
     if output.is_file() and any(path and path.exists() and path.samefile(output) for path in inputs):
         raise EdgekitError(f"{output}: is an input, which would be lost; choose another output")
@@ -155,12 +200,18 @@ def _run_tensors(replayer: "Replayer", inputs: Sequence[np.ndarray], output: Pat
 
 
 def _run_scans(
-    recording: Recording, realtime: bool, clouds: Path | None, file: IO[str], replayer: "Replayer"
+    recording: Recording,
+    realtime: bool,
+    clouds: Path | None,
+    log: "ScanLog | None",
+    file: IO[str],
+    replayer: "Replayer",
 ) -> Outcome:
     from edgekit.replay import scan_requests
 
     budget_ms = replayer.manifest["budget"]["frame_ms"] if realtime else None
-    results = replayer.replay(scan_requests(recording, len(recording), bool(clouds)), recording.sensor, budget_ms)
+    requests = scan_requests(recording, len(recording), bool(clouds or log))
+    results = replayer.replay(requests, recording.sensor, budget_ms)
     if sys.stderr.isatty():
         results = show_progress(results, len(recording), "Running")
     statuses, points, latencies_ms, boxes = Counter[str](), Counter[str](), [], 0
@@ -170,6 +221,8 @@ def _run_scans(
         if clouds and result.frame.status not in ("dropped", "error"):
             line["cloud"]["file"] = write_cloud(clouds, result.scan.path, result.frame.completed)
         print(json.dumps(line), file=file)
+        if log:
+            log.add(result)
         points["completed"] += result.completed_points or 0
         statuses[result.frame.status] += 1
         given_up[result.frame.gave_up] += bool(result.frame.level)

@@ -6,7 +6,7 @@ import statistics
 import sys
 from array import array
 from collections import Counter
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from edgekit.io import EventRecording, event_box_to_dict
 from edgekit.replay import Replayer
@@ -15,6 +15,9 @@ from edgekit.replay.schedule import checked_period_us, periodic_requests, record
 from edgekit_runtime import Camera
 
 from .replaying import Outcome, list_counts, show_progress
+
+if TYPE_CHECKING:
+    from edgekit.replay.rerun_file import EventLog
 
 LEFT_EARLY = "events left the window early for lack of capacity"
 FILTERS = ("outside", "cropped", "hot", "refractory", "merged", "thinned")
@@ -25,13 +28,13 @@ def run_events(
     camera: Camera,
     period_ms: float | None,
     realtime: bool,
+    log: "EventLog | None",
     file: IO[str],
     replayer: Replayer,
 ) -> Outcome:
     replay = EventReplay(replayer, camera, replayer.manifest["budget"]["event_us"] if realtime else None)
-    results = replay.results(
-        periodic_requests(recorded_stretches(recording, camera.size), checked_period_us(period_ms))
-    )
+    requests = periodic_requests(recorded_stretches(recording, camera.size), checked_period_us(period_ms))
+    results = replay.results(log.watch(requests) if log else requests)
     if sys.stderr.isatty() and not replayer.channel:  # beside scans, their bar is enough
         results = show_progress(results, None, "Running")
     statuses, boxes, read_ms, latencies_ms = Counter[str](), 0, array("f"), array("f")
@@ -40,6 +43,8 @@ def run_events(
         if replay.totals.counts["received"] == replay.totals.counts["outside"]:
             line["status"] = "empty_input"
         print(json.dumps(line), file=file)
+        if log:
+            log.add(result)
         statuses[line["status"]] += 1
         boxes += len(result.boxes)
         if realtime and result.status != "dropped":

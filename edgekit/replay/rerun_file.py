@@ -1,0 +1,151 @@
+"""Writes a replay's points, events, boxes and completed scenes for the Rerun viewer, on one timeline."""
+
+import contextlib
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgekit_runtime import Box, Camera, EdgekitError, EventBox
+from edgekit_runtime.atomic import replace_file
+from edgekit_runtime.events import Events
+
+from .events import EventRequest, EventResult
+from .replayer import Result
+
+try:
+    import rerun as rr
+except ImportError as error:
+    raise EdgekitError(f"--rerun needs an extra: pip install 'edgekit-perception[rerun]' ({error})") from None
+
+TIMELINE = "time"
+SENSOR, CAMERA = "world/lidar", "camera"
+SCAN_COLOR, COMPLETED_COLOR = (226, 232, 240), (45, 212, 191)
+DARKER, BRIGHTER = 1, 2  # a pixel's latest event, as an index of EVENT_COLORS
+EVENT_COLORS = np.array([(0, 0, 0), (77, 107, 191), (242, 242, 230)], np.uint8)
+MAX_TIME_US = 2**63 // 1000 - 1
+
+
+@contextlib.contextmanager
+def rerun_file(path: Path) -> Iterator[rr.RecordingStream]:
+    stream = rr.RecordingStream("edgekit")
+    if not rr.is_enabled(stream):
+        raise EdgekitError("--rerun: the environment variable RERUN turns Rerun off")
+    stream.set_log_tick_enabled(False)
+    stream.set_log_time_enabled(False)
+    with replace_file(path) as new:
+        try:
+            stream.save(new)
+            yield stream
+            stream.flush()
+        finally:
+            stream.disconnect()
+        _check_whole(new, path)
+
+
+def _check_whole(written: Path, path: Path) -> None:
+    """Rerun writes on a thread of its own, which only logs a full disk. The footer is written last."""
+    try:
+        if written.is_file():
+            rr.chunk.RrdReader(written).store()
+    except Exception as error:  # Rerun's errors share no type
+        raise EdgekitError(f"{path}: could not be written whole; is the disk full? ({error})") from None
+
+
+class _Clock:
+    """From a sensor's times to the timeline's, which starts at `start_us` and goes on after a step back."""
+
+    def __init__(self, start_us: int) -> None:
+        self._now_us = start_us
+        self._sensor_us: int | None = None
+
+    def advance(self, t_us: int) -> np.timedelta64:
+        if self._sensor_us is not None:
+            self._now_us = min(self._now_us + max(t_us - self._sensor_us, 1), MAX_TIME_US)
+        self._sensor_us = t_us
+        return np.timedelta64(self._now_us, "us")
+
+
+def _classes(boxes: Sequence[Box | EventBox], names: Sequence[str]) -> dict[str, Any]:
+    return {
+        "class_ids": [names.index(box.label) for box in boxes],
+        "labels": [f"{box.label} {box.score:.2f}" for box in boxes],
+    }
+
+
+class ScanLog:
+    def __init__(self, stream: rr.RecordingStream, classes: Sequence[str], start_us: int) -> None:
+        self._stream, self._classes, self._clock = stream, classes, _Clock(start_us)
+        self._origin_m: np.ndarray | None = None
+        stream.log("world", rr.ViewCoordinates.RIGHT_HAND_Z_UP, static=True)
+        if classes:
+            stream.log("world", rr.AnnotationContext(list(enumerate(classes))), static=True)
+
+    def add(self, result: Result) -> None:
+        stream, scan, frame = self._stream, result.scan, result.frame
+        stream.set_time(TIMELINE, duration=self._clock.advance(scan.t_us))
+        if scan.pose is not None:
+            if self._origin_m is None:  # Rerun keeps float32, which is too coarse for map coordinates
+                self._origin_m = scan.pose[:3, 3]
+            stream.log(SENSOR, rr.Transform3D(translation=scan.pose[:3, 3] - self._origin_m, mat3x3=scan.pose[:3, :3]))
+        points = scan.points[:, :3]
+        stream.log(f"{SENSOR}/points", rr.Points3D(points[np.isfinite(points).all(axis=1)], colors=SCAN_COLOR))
+        if result.completed_points is not None:
+            stream.log(f"{SENSOR}/completed", rr.Points3D(frame.completed, colors=COMPLETED_COLOR))
+        if self._classes:
+            stream.log(f"{SENSOR}/boxes", self._boxes(frame.boxes))
+
+    def _boxes(self, boxes: Sequence[Box]) -> rr.Boxes3D:
+        return rr.Boxes3D(
+            centers=np.reshape([box.center for box in boxes], (-1, 3)),
+            sizes=np.reshape([box.size for box in boxes], (-1, 3)),
+            quaternions=np.reshape([(0, 0, math.sin(box.yaw / 2), math.cos(box.yaw / 2)) for box in boxes], (-1, 4)),
+            **_classes(boxes, self._classes),
+        )
+
+
+class EventLog:
+    """Each result shows the pixels that had an event since the one before, so a burst costs no more than an image."""
+
+    def __init__(self, stream: rr.RecordingStream, classes: Sequence[str], camera: Camera, start_us: int) -> None:
+        self._stream, self._classes, self._clock = stream, classes, _Clock(start_us)
+        self._pixels = np.zeros((camera.height, camera.width), np.uint8)
+        self._awaited: deque[np.timedelta64] = deque()  # the times of the ticks whose boxes are still to come
+        self._started = False
+        stream.log(CAMERA, rr.AnnotationContext(list(enumerate(classes))), static=True)
+        stream.log(f"{CAMERA}/sensor", rr.Boxes2D(mins=(0, 0), sizes=camera.size, colors=SCAN_COLOR), static=True)
+
+    def watch(self, requests: Iterable[EventRequest]) -> Iterator[EventRequest]:
+        """Passes them on, and logs their events."""
+        for request in requests:
+            if not self._started:
+                self._clock.advance(request.t_us)
+                self._started = True
+            *periods, rest = np.split(request.events, [tick.after for tick in request.ticks])
+            for tick, events in zip(request.ticks, periods, strict=True):
+                self._mark(events)
+                self._log_pixels(tick.t_us)
+            self._mark(rest)
+            yield request
+
+    def _mark(self, events: Events) -> None:
+        rows, columns = self._pixels.shape
+        events = events[(events["x"] < columns) & (events["y"] < rows)]
+        self._pixels[events["y"], events["x"]] = np.where(events["p"] > 0, BRIGHTER, DARKER)
+
+    def _log_pixels(self, t_us: int) -> None:
+        self._awaited.append(self._clock.advance(t_us))
+        self._stream.set_time(TIMELINE, duration=self._awaited[-1])
+        y, x = np.nonzero(self._pixels)
+        points = rr.Points2D(np.column_stack([x, y]) + 0.5, colors=EVENT_COLORS[self._pixels[y, x]], radii=0.5)
+        self._stream.log(f"{CAMERA}/events", points)
+        self._pixels[y, x] = 0
+
+    def add(self, result: EventResult) -> None:
+        self._stream.set_time(TIMELINE, duration=self._awaited.popleft())
+        xywh = np.reshape([box.xywh for box in result.boxes], (-1, 4))
+        boxes = rr.Boxes2D(mins=xywh[:, :2], sizes=xywh[:, 2:], **_classes(result.boxes, self._classes))
+        self._stream.log(f"{CAMERA}/boxes", boxes)
