@@ -18,6 +18,7 @@ from .replayer import Result
 
 try:
     import rerun as rr
+    from rerun.chunk import RrdReader
 except ImportError as error:
     raise EdgekitError(f"--rerun needs an extra: pip install 'edgekit-perception[rerun]' ({error})") from None
 
@@ -36,21 +37,22 @@ def rerun_file(path: Path) -> Iterator[rr.RecordingStream]:
         raise EdgekitError("--rerun: the environment variable RERUN turns Rerun off")
     stream.set_log_tick_enabled(False)
     stream.set_log_time_enabled(False)
-    with replace_file(path) as new:
-        try:
+    with replace_file(path) as new, contextlib.ExitStack() as connection:
+        connection.callback(stream.disconnect)
+        with _writing(path):
             stream.save(new)
-            yield stream
+        yield stream
+        with _writing(path):
             stream.flush()
-        finally:
-            stream.disconnect()
-        _check_whole(new, path)
+            connection.close()
+            if new.is_file():  # closing reports no failure, so the footer that it writes is read back
+                RrdReader(new).store()
 
 
-def _check_whole(written: Path, path: Path) -> None:
-    """Rerun writes on a thread of its own, which only logs a full disk. The footer is written last."""
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
     try:
-        if written.is_file():
-            rr.chunk.RrdReader(written).store()
+        yield
     except Exception as error:  # Rerun's errors share no type
         raise EdgekitError(f"{path}: could not be written whole; is the disk full? ({error})") from None
 

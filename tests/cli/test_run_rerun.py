@@ -62,6 +62,12 @@ def test_a_failed_run_leaves_the_earlier_recording(command, lidar_bundle, short_
     assert code == 2 and "No space" in error and [path.read_text() for path in out.iterdir()] == ["earlier"]
 
 
+def test_a_full_disk_is_an_error(command, lidar_bundle, short_drive, tmp_path):
+    (path := tmp_path / "run.rrd").symlink_to("/dev/full")
+    code, _, error = command("run", lidar_bundle, "--lidar", short_drive, "-o", tmp_path / "out", "--rerun", path)
+    assert code == 2 and "could not be written whole" in error and not (tmp_path / "out").exists()
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
