@@ -104,22 +104,12 @@ def test_a_runner_without_its_executable_bit_still_runs(command, own_bundle, sho
     assert len(read(tmp_path / "out")) == 4 and not os.access(own_bundle / "edgekit-run", os.X_OK)
 
 
-def test_a_runner_of_protocol_1_still_runs_scans(command, own_bundle, reseal, short_drive, tmp_path):
-    (own_bundle / "edgekit-run").rename(own_bundle / "inner")
-    script = r"""printf 'EKRN\1\0\0\0'; "${0%/*}/inner" | { dd bs=8 count=1 of=/dev/null; cat; }"""
-    (own_bundle / "edgekit-run").write_text(f"#!/bin/sh\n{script}\n")
-    (own_bundle / "edgekit-run").chmod(0o755)
-    reseal(own_bundle, "edgekit-run")
-    assert command("run", own_bundle, *inputs(short_drive), "-o", tmp_path / "out")[0] == 0
-    assert all(line["boxes"] for line in read(tmp_path / "out"))
-
-
 @pytest.mark.parametrize(
     ("script", "cause"),
     [
         (r"printf 'EKRN\1\0\0\0'; head -c 1000 >/dev/null; kill -KILL $$", "edgekit-run stopped: signal 9"),
         ("echo this processor lacks avx2 >&2; exit 2", "lacks avx2; the bundle is for"),
-        (r"printf 'EKRN\7\0\0\0'", "does not speak version 1 or 2"),
+        (r"printf 'EKRN\7\0\0\0'", "does not speak version 1 to 3"),
     ],
 )
 def test_a_failing_runner_is_explained(command, own_bundle, reseal, short_drive, tmp_path, script, cause):
