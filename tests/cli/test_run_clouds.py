@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -53,7 +54,10 @@ def test_a_dropped_frame_has_no_cloud(run, mixed_bundle, tmp_path):
     (tmp_path / "fast.toml").write_text('base = "hdl64e"\nrate_hz = 1e6\n')
     for times in (tmp_path / "drive").rglob("times.txt"):
         times.unlink()
-    assert run(tmp_path / "clouds", "--realtime", "--sensor", tmp_path / "fast.toml", bundle=mixed_bundle)[0] == 0
+    bundle = shutil.copytree(mixed_bundle, tmp_path / "patient", symlinks=True)  # or a slow machine would degrade
+    manifest = json.loads((bundle / "manifest.json").read_text())
+    (bundle / "manifest.json").write_text(json.dumps(manifest | {"budget": {"frame_ms": 1e6}}))
+    assert run(tmp_path / "clouds", "--realtime", "--sensor", tmp_path / "fast.toml", bundle=bundle)[0] == 0
     results = lines(tmp_path)
     assert results[1]["status"] == "dropped" and results[1]["cloud"] == {"points": 0}
     assert results[3]["boxes"] and results[3]["cloud"]["points"] > 0

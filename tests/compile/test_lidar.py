@@ -1,7 +1,5 @@
 """LiDAR bundles through the Python runtime."""
 
-import itertools
-
 import numpy as np
 import pytest
 
@@ -89,8 +87,15 @@ def test_empty_and_oversized_scans_give_a_status_and_counts(lidar_bundle, drive)
     ("realtime", "tick_ms", "status"), [(True, 20, "late"), (True, 10, "on_time"), (False, 20, "on_time")]
 )
 def test_only_a_real_time_frame_over_its_budget_is_late(lidar_bundle, drive, realtime, tick_ms, status):
-    clock = itertools.count(0, tick_ms * 1_000_000)
-    with edgekit.load(lidar_bundle, realtime=realtime, clock_ns=clock.__next__) as pipeline:
+    steps = []
+
+    def note(step, kernel, _name):
+        steps.extend([step] * (kernel is None))
+
+    def clock_ns():
+        return len(steps) * tick_ms * 1_000_000
+
+    with edgekit.load(lidar_bundle, realtime=realtime, clock_ns=clock_ns, on_end=note) as pipeline:
         frame = pipeline.push_scan(drive[0].points)
     assert frame.status == status
     assert set(frame.step_us.values()) == {1000 * tick_ms}
