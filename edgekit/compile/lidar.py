@@ -132,6 +132,7 @@ def _graph(config: PipelineConfig, trunk: onnx.ModelProto, regression: onnx.Mode
     call = functools.partial(call_core, graph)
 
     graph.begin_step("eventify")
+    call("window_take", "c->window", "c->scan", "c->frame")
     call("window_eventify", "c->window", "c->scan", "c->frame")
     graph.begin_step("window")
     call("window_stack", "c->window", "c->frame")

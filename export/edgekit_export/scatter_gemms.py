@@ -20,7 +20,11 @@ def fuse_dense_scatters(graph: Graph, board: Board) -> None:
             op.index[1] in op.domain and op.domain[op.index[1]] == channels if isinstance(channels, int) else False
         )
         if whole_rows and not used(op.index[0], [op.index[1]]) and (conv := fuse_scatter(graph, op, readers, writers)):
-            graph.insert_before(conv, [Stage.copy(op.output, op.base)])
+            base = writers.get(op.base)
+            if isinstance(base, Stage) and not base.reads and readers[op.base] == [op]:
+                base.output = op.output  # a fill needs no buffer of its own
+            else:
+                graph.insert_before(conv, [Stage.copy(op.output, op.base)])
             op.output.allocate(pad_to=board.vector_lanes)
             op.base = None
 

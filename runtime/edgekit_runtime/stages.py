@@ -52,6 +52,7 @@ class Window:
         """The window as (N, 6): x, y, z, intensity, age in seconds and deviation, oldest points first."""
         c, scan = self._library, ScanView(points, pose, t_us)
         self.counts = new_struct("edgekit_frame")
+        check(c, c.edgekit_window_take(self._handle, scan.struct, self.counts))
         check(c, c.edgekit_window_eventify(self._handle, scan.struct, self.counts))
         check(c, c.edgekit_window_stack(self._handle, self.counts))
         cloud = c.edgekit_window_cloud(self._handle)

@@ -2,6 +2,8 @@
 #include "vgeometry.h"
 
 enum { PADDING_ROWS = 2, TILE = 256, MAX_BEAMS = 512, MAX_COLUMNS = 16384, MAX_POINTS = 1 << 24 };
+/* Scans keep their order, so neighbours lie within a few beams of a point's own row. The network has evicted them. */
+enum { REFERENCE_AHEAD = 4096 };
 
 /* Cells hold 1 + a point's row, or 0. They are stored in strips of LANES columns, so that a strip's rows are
  * contiguous vectors. */
@@ -125,6 +127,7 @@ static void enter_points(edgekit_eventifier *e, tile *t, int32_t first, int32_t 
         vint cell = cell_of(&grid, v_load_int(t->column + i), v_load_int(t->row + i));
         v_store_int(t->cell + i, v_select_int(v_load_int(t->valid + i), cell, v_splat_int(e->cell_count)));
         /* The scan moves little, so its neighbours are looked up near here. */
+        __builtin_prefetch(cells + cell[0], 1);
         __builtin_prefetch(e->lower + cell[0]);
         __builtin_prefetch(e->upper + cell[0]);
     }
@@ -187,7 +190,9 @@ static void classify(const edgekit_eventifier *e, const tile *t, const edgekit_s
         for (int32_t next = first + TILE + i; next < MIN(first + TILE + i + LANES, scan->count); next += 4) {
             __builtin_prefetch((const char *)scan->xyz + (size_t)next * scan->stride_bytes);
             __builtin_prefetch(e->points + next);
+            __builtin_prefetch(e->reference + MIN(next + REFERENCE_AHEAD, settings.max_points), 0, 2);
         }
+        __builtin_prefetch(out->deviation + first + i, 1);
         vpoint p = tile_point(t, i), offset = residual(settings.model, e->reference, t, i, p);
         vpoint foot = v_minus(p, offset);
         vfloat distance = v_sqrt(v_dot(offset, offset)), range_m2 = v_dot(p, p), foot_m2 = v_dot(foot, foot);

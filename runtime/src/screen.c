@@ -1,6 +1,13 @@
 #include "screen.h"
 
-enum { TILE = 256, RANGE_BINS = 1024, GROUND_SIDE = 32, GROUND_BINS = 2048, MIN_GROUND_CELLS = 8 };
+enum {
+    TILE = 256,
+    FETCH_AHEAD = 2 * TILE,
+    RANGE_BINS = 1024,
+    GROUND_SIDE = 32,
+    GROUND_BINS = 2048,
+    MIN_GROUND_CELLS = 8
+};
 
 /* Reads a tile, lists its usable points and gives each a bin that grows with its range, by about 1% a step. */
 static int32_t usable_in_tile(const edgekit_sensor *sensor, const edgekit_scan *scan, int32_t first, quad *points,
@@ -10,6 +17,9 @@ static int32_t usable_in_tile(const edgekit_sensor *sensor, const edgekit_scan *
     int32_t found = 0;
     read_points(points, scan, first, count);
     for (int32_t i = 0; i < count; i += LANES) {
+        for (int64_t next = (int64_t)first + FETCH_AHEAD + i, end = MIN(next + LANES, scan->count); next < end;
+             next += 4)
+            __builtin_prefetch((const char *)scan->xyz + (size_t)next * scan->stride_bytes);
         vpoint p = v_load_points(points + i, NULL);
         vint own = (p.x > ego[0]) & (p.y > ego[1]) & (p.x < ego[2]) & (p.y < ego[3]);
         found += v_compress(usable + found, v_iota() + i, v_is_valid(p) & ~own);
@@ -34,9 +44,16 @@ int32_t edgekit_screen(const edgekit_sensor *sensor, const edgekit_scan *scan, q
         for (last_bin = 0; last_bin < RANGE_BINS && histogram[last_bin] <= room; last_bin++)
             room -= histogram[last_bin];
     }
+    const bool packed = scan->stride_bytes == sizeof(quad) && (uintptr_t)scan->intensity == (uintptr_t)scan->xyz + 12;
     int32_t kept = 0, total = 0;
     for (int64_t first = 0; first < scan->count; first += TILE) {
         int32_t found = usable_in_tile(sensor, scan, (int32_t)first, tile, usable, bins);
+        total += found;
+        if (packed && found == TILE && last_bin == RANGE_BINS) { /* as for most tiles of most scans */
+            memcpy(points + kept, (const char *)scan->xyz + first * sizeof(quad), sizeof tile);
+            kept += TILE;
+            continue;
+        }
         for (int32_t i = 0; i < found; i++) {
             int32_t at = usable[i];
             if (bins[at] >= last_bin && (bins[at] > last_bin || room-- <= 0)) continue;
@@ -47,7 +64,6 @@ int32_t edgekit_screen(const edgekit_sensor *sensor, const edgekit_scan *scan, q
             point[3] = intensity;
             points[kept++] = point;
         }
-        total += found;
     }
     for (int32_t i = kept; i % LANES; i++) points[i] = (quad){0};
     frame->points_invalid += scan->count - total;

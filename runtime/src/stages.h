@@ -67,10 +67,11 @@ edgekit_window *edgekit_window_create(const edgekit_sensor *sensor, const edgeki
 void edgekit_window_reset(edgekit_window *window);
 /* From the next scan on, the cloud shows only so many sweeps, and only so far. Zero is no limit. The rest is kept. */
 void edgekit_window_limit(edgekit_window *window, int32_t sweeps, float range_m);
-/* Screens and eventifies a scan. edgekit_window_stack must follow. Both add their counts to the frame. */
+/* These three screen, eventify and stack a scan, in this order. They add their counts to the frame. */
+edgekit_status edgekit_window_take(edgekit_window *window, const edgekit_scan *scan, edgekit_frame *frame);
 edgekit_status edgekit_window_eventify(edgekit_window *window, const edgekit_scan *scan, edgekit_frame *frame);
 edgekit_status edgekit_window_stack(edgekit_window *window, edgekit_frame *frame);
-/* Stands in for both in a window with no sweeps. */
+/* Stands in for all three in a window with no sweeps. */
 edgekit_status edgekit_window_screen(edgekit_window *window, const edgekit_scan *scan, edgekit_frame *frame);
 const edgekit_screened *edgekit_window_screened(const edgekit_window *window);
 const edgekit_cloud *edgekit_window_cloud(const edgekit_window *window);

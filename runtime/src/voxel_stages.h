@@ -34,7 +34,8 @@ edgekit_status edgekit_voxel_means(const float *rows, const int32_t *slots, int3
 /* The next level: the coarse voxels that read a fine one. Dropped ones are counted. */
 edgekit_status edgekit_coarsen(const edgekit_stencil *stencil, const int32_t *fine_cells, int32_t fine_count,
                                uint64_t *table, int32_t *cells, int32_t *count, edgekit_frame *frame);
-/* For each coarse voxel, the fine one at each tap. Taps run over z, then y, then x, with x fastest. */
+/* For each coarse voxel, the fine one at each tap. Taps run over z, then y, then x, with x fastest.
+ * `map` needs EDGEKIT_SLACK. */
 edgekit_status edgekit_neighbours(const edgekit_stencil *stencil, const uint64_t *fine_table, const int32_t *cells,
                                   int32_t count, int32_t *map);
 /* Turns a map whose taps do not overlap around: for each fine voxel, the coarse one that reads it. */

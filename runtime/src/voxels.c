@@ -121,62 +121,90 @@ edgekit_status edgekit_coarsen(const edgekit_stencil *stencil, const int32_t *fi
     return EDGEKIT_OK;
 }
 
-/* One column of a voxel's taps, `plane` apart. Its lowest `below` taps lie under the lattice, and the next is at
- * `cell`. `inside` has a bit for each from there on that lies in the lattice. */
-VINLINE void map_column(const uint64_t *bits, const int32_t *ranks, uint32_t cell, uint64_t inside, int32_t below,
-                        int32_t high, int32_t plane, int32_t *restrict taps) {
-    uint64_t column;
-    memcpy(&column, (const char *)bits + cell / 8, sizeof column);
-    column = (column >> cell % 8 & inside) << below;
-    int32_t next = voxels_before(bits, ranks, cell);
-#pragma GCC unroll 3
-    for (int32_t dz = 0; dz < high; dz++) {
-        const int32_t present = column >> dz & 1;
-        taps[dz * plane] = next | (present - 1);
-        next += present;
-    }
+/* A run of cells along z: a bit for each that holds a voxel, and the place of the lowest that does. */
+typedef struct {
+    uint64_t present;
+    int32_t first;
+} column;
+
+/* What one coarse voxel reads. Its lowest `below` layers lie under the lattice, and `inside` has a bit for each from
+ * z on that lies in it. */
+typedef struct {
+    int32_t x, y, z, below;
+    uint64_t inside;
+} footprint;
+
+VINLINE footprint footprint_of(const edgekit_stencil *s, int32_t cell) {
+    const voxel v = voxel_at(&s->coarse, cell);
+    const int32_t layers = s->fine.size[2], lowest = v.z * s->stride[2] - s->pad[2], z = MIN(MAX(lowest, 0), layers);
+    return (footprint){v.x * s->stride[0] - s->pad[0], v.y * s->stride[1] - s->pad[1], z, MAX(-lowest, 0),
+                       ((uint64_t)1 << MAX(MIN(lowest + s->kernel[2], layers) - z, 0)) - 1};
 }
 
-VINLINE void map_neighbours(const edgekit_stencil *stencil, const uint64_t *bits, const int32_t *cells, int32_t count,
-                            int32_t *restrict map, int32_t wide, int32_t deep, int32_t high) {
+VINLINE column read_column(const uint64_t *bits, const int32_t *ranks, uint32_t cell, footprint f) {
+    uint64_t run;
+    memcpy(&run, (const char *)bits + cell / 8, sizeof run);
+    return (column){(run >> cell % 8 & f.inside) << f.below, voxels_before(bits, ranks, cell)};
+}
+
+static column read_column_or_none(const edgekit_lattice *lattice, const uint64_t *bits, footprint f, int32_t dx,
+                                  int32_t dy) {
+    const int32_t x = f.x + dx, y = f.y + dy, *ranks = (const int32_t *)(bits + bit_words(lattice));
+    const bool exists = x >= 0 && y >= 0 && x < lattice->size[0] && y < lattice->size[1];
+    return exists ? read_column(bits, ranks, cell_at(lattice, x, y, f.z), f) : (column){0};
+}
+
+/* It packs each column of a block of voxels into one number, and then unpacks a voxel's layers as vectors. */
+VINLINE void map_cubes(const edgekit_stencil *stencil, const uint64_t *bits, const int32_t *cells, int32_t count,
+                       int32_t *restrict map, const int32_t side) {
+    enum { BLOCK = 32, MAX_PLANE = 25 };
     const edgekit_stencil s = *stencil;
-    const int32_t *ranks = (const int32_t *)(bits + bit_words(&s.fine)), *size = s.fine.size, plane = wide * deep;
-    for (int32_t i = 0; i < count; i++, map += plane * high) {
-        const voxel v = voxel_at(&s.coarse, cells[i]);
-        const int32_t x0 = v.x * s.stride[0] - s.pad[0], y0 = v.y * s.stride[1] - s.pad[1];
-        const int32_t z0 = v.z * s.stride[2] - s.pad[2], z = MIN(MAX(z0, 0), size[2]), below = MAX(-z0, 0);
-        const uint64_t inside = ((uint64_t)1 << MAX(MIN(z0 + high, size[2]) - z, 0)) - 1;
-        const int32_t corner = cell_at(&s.fine, x0, y0, z);
-        if (x0 >= 0 && y0 >= 0 && x0 + wide <= size[0] && y0 + deep <= size[1]) {
-#pragma GCC unroll 3
-            for (int32_t dy = 0; dy < deep; dy++)
-#pragma GCC unroll 3
-                for (int32_t dx = 0; dx < wide; dx++)
-                    map_column(bits, ranks, corner + cell_at(&s.fine, dx, dy, 0), inside, below, high, plane,
-                               map + dy * wide + dx);
-            continue;
+    const int32_t *ranks = (const int32_t *)(bits + bit_words(&s.fine)), plane = side * side;
+    int32_t packed[BLOCK * MAX_PLANE + LANES] = {0}, steps[MAX_PLANE];
+    for (int32_t tap = 0; tap < plane; tap++) steps[tap] = cell_at(&s.fine, tap % side, tap / side, 0);
+    for (int32_t first = 0; first < count; first += BLOCK) {
+        const int32_t voxels = MIN(BLOCK, count - first);
+        for (int32_t i = 0; i < voxels; i++) {
+            const footprint f = footprint_of(&s, cells[first + i]);
+            const int32_t corner = cell_at(&s.fine, f.x, f.y, f.z);
+            const bool within = f.x >= 0 && f.y >= 0 && f.x + side <= s.fine.size[0] && f.y + side <= s.fine.size[1];
+#pragma GCC unroll 9
+            for (int32_t tap = 0; tap < plane; tap++) {
+                const column c = __builtin_expect(within, 1)
+                                     ? read_column(bits, ranks, corner + steps[tap], f)
+                                     : read_column_or_none(&stencil->fine, bits, f, tap % side, tap / side);
+                packed[i * plane + tap] = c.first << side | (int32_t)c.present;
+            }
         }
-        for (int32_t tap = 0; tap < plane; tap++) {
-            const int32_t x = x0 + tap % wide, y = y0 + tap / wide;
-            const bool exists = x >= 0 && y >= 0 && x < size[0] && y < size[1];
-            map_column(bits, ranks, exists ? cell_at(&s.fine, x, y, z) : 0, exists ? inside : 0, below, high, plane,
-                       map + tap);
-        }
+        /* A vector runs into the next layer or voxel, which then overwrites it. */
+        for (int32_t i = 0; i < voxels; i++)
+            for (int32_t dz = 0; dz < side; dz++, map += plane)
+                for (int32_t tap = 0; tap < plane; tap += LANES) {
+                    const vint both = v_load_int(packed + i * plane + tap);
+                    vint place = both >> side;
+                    for (int32_t under = 0; under < dz; under++) place += both >> under & 1;
+                    v_store_int(map + tap, place | ((both >> dz & 1) - 1));
+                }
     }
 }
 
 edgekit_status edgekit_neighbours(const edgekit_stencil *stencil, const uint64_t *fine_table, const int32_t *cells,
                                   int32_t count, int32_t *map) {
-    const int32_t *k = stencil->kernel, side = k[0] == k[1] && k[1] == k[2] ? k[0] : 0;
-    /* The usual kernels get loops of their own, unrolled. */
+    const int32_t *k = stencil->kernel, side = k[0] == k[1] && k[1] == k[2] ? k[0] : 0, plane = k[0] * k[1];
     if (side == 2)
-        map_neighbours(stencil, fine_table, cells, count, map, 2, 2, 2);
+        map_cubes(stencil, fine_table, cells, count, map, 2);
     else if (side == 3)
-        map_neighbours(stencil, fine_table, cells, count, map, 3, 3, 3);
+        map_cubes(stencil, fine_table, cells, count, map, 3);
     else if (side == 5)
-        map_neighbours(stencil, fine_table, cells, count, map, 5, 5, 5);
+        map_cubes(stencil, fine_table, cells, count, map, 5);
     else
-        map_neighbours(stencil, fine_table, cells, count, map, k[0], k[1], k[2]);
+        for (int32_t i = 0; i < count; i++, map += plane * k[2])
+            for (int32_t tap = 0; tap < plane; tap++) {
+                column c = read_column_or_none(&stencil->fine, fine_table, footprint_of(stencil, cells[i]), tap % k[0],
+                                               tap / k[0]);
+                for (int32_t dz = 0; dz < k[2]; dz++, c.first += c.present & 1, c.present >>= 1)
+                    map[dz * plane + tap] = c.first | ((int32_t)(c.present & 1) - 1);
+            }
     return EDGEKIT_OK;
 }
 

@@ -48,7 +48,7 @@ static edgekit_restart find_break(const edgekit_window *w, const edgekit_scan *s
     return sqrt(moved_m2) > MAX(JUMP_M, JUMP_M_PER_S * 1e-6 * (double)gap_us) ? EDGEKIT_POSE_JUMP : EDGEKIT_NO_RESTART;
 }
 
-static edgekit_status take_scan(edgekit_window *w, const edgekit_scan *scan, edgekit_frame *frame) {
+edgekit_status edgekit_window_take(edgekit_window *w, const edgekit_scan *scan, edgekit_frame *frame) {
     TRY(edgekit_check_scan(scan));
     frame->restart = scan->pose && w->has_pose ? find_break(w, scan) : EDGEKIT_NO_RESTART;
     if (!scan->pose || !w->has_pose || frame->restart) edgekit_window_reset(w);
@@ -74,13 +74,12 @@ static void find_ground(edgekit_window *w, edgekit_frame *frame) {
 }
 
 edgekit_status edgekit_window_screen(edgekit_window *w, const edgekit_scan *scan, edgekit_frame *frame) {
-    TRY(take_scan(w, scan, frame));
+    TRY(edgekit_window_take(w, scan, frame));
     find_ground(w, frame);
     return EDGEKIT_OK;
 }
 
 edgekit_status edgekit_window_eventify(edgekit_window *w, const edgekit_scan *scan, edgekit_frame *frame) {
-    TRY(take_scan(w, scan, frame));
     edgekit_point_events spare = w->events[1];
     w->events[1] = w->events[0];
     w->events[0] = spare;

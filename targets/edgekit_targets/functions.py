@@ -14,6 +14,8 @@ ROUNDING_SHIFT = 1.5 * 2**23  # adding it leaves the nearest integer in the low 
 ERF_ABOVE = (1.12837915, 0.189668151, 0.0526682603, 0.00373840331, 0.000285063524, 2.06646365e-06)
 ERF_BELOW = (1.0, 0.501421804, 0.113819508, 0.014914392, 0.0011573901, 3.82699904e-05)
 ERF_LIMIT = 3.9
+# A minimax fit of 2 ** x from -0.5 to 0.5, within 1e-7.
+EXP2_TERMS = (1.0, 0.693146978, 0.240222421, 0.0555073375, 0.00967151341, 0.0013264726)
 
 
 def _let(value: Expr, body: Callable[[Expr], Expr]) -> Expr:
@@ -39,6 +41,16 @@ def _exp(x: Expr) -> Expr:
 
     clamped = tirx.Max(float32(-87.3), tirx.Min(float32(88.9), x))
     return _let(clamped, lambda x: _let(x * float32(1 / math.log(2)) + ROUNDING_SHIFT, lambda s: from_shifted(x, s)))
+
+
+def exp2_to_zero(x: Expr) -> Expr:
+    """2 ** x, for x up to 0."""
+
+    def from_shifted(x: Expr, shifted: Expr) -> Expr:
+        power = tirx.reinterpret("float32", (tirx.reinterpret("uint32", shifted) + 127) << 23)  # zero at the clamp
+        return _let(x - (shifted - float32(ROUNDING_SHIFT)), lambda rest: _polynomial(rest, EXP2_TERMS)) * power
+
+    return _let(tirx.Max(float32(-127), x), lambda x: _let(x + ROUNDING_SHIFT, lambda s: from_shifted(x, s)))
 
 
 def _tanh(x: Expr) -> Expr:

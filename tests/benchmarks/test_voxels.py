@@ -89,15 +89,15 @@ def test_full_size(benchmark, seeded, scans, source, threads, torch_threads):
 
 
 def report_event_sweeps(benchmark, thinned, full, scans, frames):
-    """Both get the same scans, in turns. Full sweeps are not charged for the eventifier."""
-    pushes, times_ms = [full_window(bundle, scans, 1)[1] for bundle in (thinned, full)], ([], [])
+    """Both get the same scans, in turns. Full sweeps need the screening, but are not charged for the eventifier."""
+    (pipelines, pushes), times_ms = zip(*(full_window(b, scans, 1) for b in (thinned, full)), strict=True), ([], [])
     for _ in range(frames):
-        for push, times in zip(pushes, times_ms, strict=True):
+        for pipeline, push, times in zip(pipelines, pushes, times_ms, strict=True):
             start = time.perf_counter()
-            frame = push()
-            spared_us = frame.step_us["eventify"] if push is pushes[1] else 0
-            times.append(1000 * (time.perf_counter() - start) - spared_us / 1000)
-            assert frame.status == "on_time"
+            assert push().status == "on_time"
+            took_ms = 1000 * (time.perf_counter() - start)
+            eventifier = [span for span in pipeline.read_trace() if span.kernel == "window_eventify"][-1]
+            times.append(took_ms - (push is pushes[1]) * (eventifier.end_ns - eventifier.begin_ns) / 1e6)
     thinned_ms, full_ms = map(statistics.median, times_ms)
     benchmark.pedantic(pushes[0], rounds=frames)
     benchmark.extra_info.update(thinned_ms=thinned_ms, full_ms=full_ms)

@@ -11,7 +11,7 @@ from tvm import tirx
 
 from ..board import Board
 from ..expr import Expr, as_dim, float32
-from ..functions import expand_functions
+from ..functions import exp2_to_zero
 from ..kernel import Buffer, Call, KernelBuilder, unravel
 from ..operators import Attention
 from ..tensor import Tensor
@@ -19,6 +19,7 @@ from .register_tile import RegisterTile
 from .transpose import transposed
 
 MOST_KEYS = 64  # in a chunk
+LOG2_E = math.log2(math.e)  # scores are kept times this, which makes the exponential cheaper
 
 
 def patch_attention_kernel(op: Attention, board: Board) -> Call:
@@ -33,9 +34,6 @@ def patch_attention_kernel(op: Attention, board: Board) -> Call:
         with b.loop(size // lanes) as vector:
             b.store(buffer, vector * lanes, tirx.Broadcast(float32(value), lanes))
 
-    def exp(x: Expr) -> Expr:
-        return expand_functions(tirx.exp(x))
-
     with b.work() as item:
         n, head, number = (b.let(i) for i in unravel(item, [batch, heads, length // block]))
 
@@ -45,11 +43,16 @@ def patch_attention_kernel(op: Attention, board: Board) -> Call:
         with b.subroutine(), b.loop(vectors) as v, b.loop(depth // lanes) as d:
             starts = [start_of(op.queries, number * block + v * lanes + i, d * lanes) for i in range(lanes)]
             for i, row in enumerate(transposed(b, [b.load(b.memory(op.queries), at, lanes) for at in starts])):
-                b.store(queries, (d * lanes + i) * block + v * lanes, row * tirx.Broadcast(float32(op.scale), lanes))
+                b.store(
+                    queries,
+                    (d * lanes + i) * block + v * lanes,
+                    row * tirx.Broadcast(float32(op.scale * LOG2_E), lanes),
+                )
         # A finite start keeps a chunk whose keys are all masked from giving NaN.
         fill(peaks, block, float(np.finfo(np.float32).min))
         fill(totals, block, 0)
-        fill(sums, width * block, 0)
+        if chunk < key_count:
+            fill(sums, width * block, 0)
 
         with b.loop(key_count // chunk) as part:
             first = b.let(part * chunk)
@@ -59,7 +62,11 @@ def patch_attention_kernel(op: Attention, board: Board) -> Call:
                 starts = [origin + row * op.keys.layout.strides[1] for row in range(rows)]
                 tile.multiply(b.memory(op.keys), starts, queries, 0, depth, None, 0)
                 for row, key in enumerate(keys):
-                    bias = b.let(b.load(b.memory(op.bias), op.bias.offset_of([n, 0, 0, key]))) if op.bias else None
+                    bias = (
+                        b.let(b.load(b.memory(op.bias), op.bias.offset_of([n, 0, 0, key])) * LOG2_E)
+                        if op.bias
+                        else None
+                    )
                     with b.vector(block) as lane:
                         score = tile.total(row, lane)
                         b.store(scores, (group * rows + row) * block + lane, score if bias is None else score + bias)
@@ -70,11 +77,15 @@ def patch_attention_kernel(op: Attention, board: Board) -> Call:
                 with b.loop(chunk) as key, b.vector(block) as lane:
                     b.store(peak, lane, tirx.Max(b.load(peak, lane), b.load(scores, key * block + lane)))
                 with b.vector(block) as lane:
-                    b.store(gains, lane, exp(b.load(peaks, lane) - b.load(peak, lane)))
+                    b.store(gains, lane, exp2_to_zero(b.load(peaks, lane) - b.load(peak, lane)))
                     b.store(peaks, lane, b.load(peak, lane))
                     b.store(total, lane, b.load(totals, lane) * b.load(gains, lane))
                 with b.loop(chunk) as key, b.vector(block) as lane:
-                    b.store(scores, key * block + lane, exp(b.load(scores, key * block + lane) - b.load(peak, lane)))
+                    b.store(
+                        scores,
+                        key * block + lane,
+                        exp2_to_zero(b.load(scores, key * block + lane) - b.load(peak, lane)),
+                    )
                     b.store(total, lane, b.load(total, lane) + b.load(scores, key * block + lane))
                 with b.vector(block) as lane:
                     b.store(totals, lane, b.load(total, lane))
@@ -85,7 +96,10 @@ def patch_attention_kernel(op: Attention, board: Board) -> Call:
                 for row in range(rows):
                     with b.vector(block) as lane:
                         at = (group * rows + row) * block + lane
-                        b.store(sums, at, b.load(sums, at) * b.load(gains, lane) + tile.total(row, lane))
+                        earlier = b.load(sums, at) * b.load(gains, lane)
+                        b.store(
+                            sums, at, tile.total(row, lane) if chunk == key_count else earlier + tile.total(row, lane)
+                        )
 
         with b.subroutine(), b.loop(vectors) as v, b.loop(width // lanes) as d:
             gain = b.let(tirx.Broadcast(float32(1), lanes) / b.load(totals, v * lanes, lanes))

@@ -12,8 +12,9 @@
 enum { SCANS = 300, SLOTS = 3, ITEMS = 64, POINTS = 200, BATCH = 40, SIDE = 32, WIDTH = 16 };
 
 static edgekit_status stack(const edgekit_context *c, void *scratch, int32_t begin, int32_t end) {
-    const edgekit_status status = edgekit_window_eventify(c->window, c->scan, c->frame);
-    return status ? status : edgekit_window_stack(c->window, c->frame);
+    TRY(edgekit_window_take(c->window, c->scan, c->frame));
+    TRY(edgekit_window_eventify(c->window, c->scan, c->frame));
+    return edgekit_window_stack(c->window, c->frame);
 }
 
 /* Each item reads what another thread may have written in the kernel before. */
