@@ -90,7 +90,10 @@ def test_full_size(benchmark, seeded, scans, source, threads, torch_threads):
 
 def report_event_sweeps(benchmark, thinned, full, scans, frames):
     """Both get the same scans, in turns. Full sweeps need the screening, but are not charged for the eventifier."""
-    (pipelines, pushes), times_ms = zip(*(full_window(b, scans, 1) for b in (thinned, full)), strict=True), ([], [])
+    (pipelines, pushes), times_ms = (
+        zip(*(full_window(b, scans, 1, trace_spans=2**17) for b in (thinned, full)), strict=True),
+        ([], []),
+    )
     for _ in range(frames):
         for pipeline, push, times in zip(pipelines, pushes, times_ms, strict=True):
             start = time.perf_counter()
