@@ -123,9 +123,9 @@ edgekit_status edgekit_point_rows(const edgekit_grid *settings, const edgekit_cl
         newest_inside |= p.inside & (v_iota() + i >= cloud.newest);
     }
     *count = frame->points_in_range = kept;
-    /* A thinned scan may rightly have no points: nothing changed. */
-    bool has_newest = cloud.newest < cloud.count;
-    if (has_newest && !v_bits(newest_inside)) frame->status = EDGEKIT_FRAME_EMPTY_INPUT;
+    /* A thinned scan may rightly have no points, as nothing changed; and so may a range that the ladder has cut. */
+    bool expects_points = cloud.newest < cloud.count && !(cloud.range_m > 0);
+    if (expects_points && !v_bits(newest_inside)) frame->status = EDGEKIT_FRAME_EMPTY_INPUT;
     return EDGEKIT_OK;
 }
 

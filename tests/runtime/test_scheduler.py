@@ -76,6 +76,16 @@ def test_a_slow_frame_makes_the_next_complete_fewer_points(full_bundle, scans):
     assert len(second.completed) == pytest.approx(len(first.completed) / 2, rel=0.05) and second.boxes == first.boxes
 
 
+def test_a_scene_beyond_the_shortened_range_is_no_empty_input_and_lets_it_climb(lidar_bundle):
+    clock, far = Clock(), [[45.0, 1, -1]]
+    with clock.load(lidar_bundle) as pipeline:
+        clock.cost_ms = 500
+        slow = [pipeline.push_scan(far) for _ in range(2)][-1]
+        clock.cost_ms = 1
+        frames = [pipeline.push_scan(far) for _ in range(20)]
+    assert slow.points["in_range"] == 0 and [frames[0].status, frames[-1].status] == ["degraded", "on_time"]
+
+
 def test_the_newest_offered_scan_runs_and_its_wait_counts(lidar_bundle, scans):
     clock = Clock()
     with clock.load(lidar_bundle, frame_budget_ms=50) as pipeline:
