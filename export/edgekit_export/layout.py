@@ -14,6 +14,7 @@ from edgekit_targets.operators import (
     Conv,
     CoreCall,
     Operator,
+    Recurrence,
     Sample,
     Scatter,
     SparseConv,
@@ -70,6 +71,9 @@ class _Layouts:
                     op.queries, op.keys, op.values = map(self.dense_innermost, op.reads, op.innermost_axes)
                     op.bias = op.bias and self.dense_innermost(op.bias, 3)
                     op.output.allocate()
+                    self.emit(op)
+                case Recurrence():
+                    op.inputs = self.dense_innermost(op.inputs, 2)
                     self.emit(op)
                 case Concat():
                     self.concat(op)

@@ -330,6 +330,35 @@ def are_patches(*sides: Dim) -> bool:
     return all(isinstance(side, int) and side and side % MIN_ATTENTION_SIDE == 0 for side in sides)
 
 
+@dataclass(frozen=True, eq=False)
+class Gates:
+    """One product of a recurrent cell, and what it makes of it. State 0 is the hidden one."""
+
+    source: int  # the state that is multiplied
+    weights: Array  # (units, gates, units)
+    # From one unit's products, inputs, states and constants to its new states, by their numbers.
+    update: Callable[[list[Expr], list[Expr], list[Expr], list[Expr]], dict[int, Expr]]
+
+
+@dataclass(eq=False)
+class Recurrence(Operator):
+    """Takes each row through its steps. Units are padded to whole cache lines.
+
+    The output is (rows, slots, units). Its slots hold the last of each other state, and then the hidden state before
+    and after every step, in the order of the inputs."""
+
+    output: Tensor
+    inputs: Tensor  # (rows, steps, gates * units), already projected
+    initial: tuple[Tensor, ...]  # (rows, units) for each state
+    cell: tuple[Gates, ...]
+    constants: Array  # (any, units)
+    reverse: bool
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return [self.inputs, *self.initial]
+
+
 @dataclass(eq=False)
 class Concat(Operator):
     output: Tensor

@@ -4,13 +4,14 @@ import dataclasses
 
 from ..board import Board
 from ..kernel import Argument, Call, Pointer
-from ..operators import Attention, Conv, CoreCall, Operator, Out, Sample, Scatter, SparseConv, Stage
+from ..operators import Attention, Conv, CoreCall, Operator, Out, Recurrence, Sample, Scatter, SparseConv, Stage
 from ..tensor import Count, Storage, Tensor
 from .attention import attention_kernel
 from .direct import direct_kernel
 from .gather_gemm import gather_gemm_kernels
 from .generic import scatter_kernel, stage_kernel
 from .patch_attention import patch_attention_kernel
+from .recurrence import recurrence_kernel
 from .sample import sample_kernel
 from .transpose import transpose_kernel
 from .winograd import winograd_kernel
@@ -31,6 +32,8 @@ def lower(op: Operator, board: Board) -> list[Call]:
             return [sample_kernel(op, board)] if op.output.size else []
         case Attention():
             return [(patch_attention_kernel if op.on_patches else attention_kernel)(op, board)]
+        case Recurrence():
+            return [recurrence_kernel(op, board)]
         case CoreCall():
             plain = (a.target if isinstance(a, Out) and isinstance(a.target, Tensor) else a for a in op.arguments)
             return [Call(op.name, op.function, [Pointer.to(a) if isinstance(a, Tensor) else a for a in plain])]

@@ -3,7 +3,9 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 
-from ..operators import Attention, Conv, CoreCall, Operator, Out, Sample, Scatter, SparseConv, Stage, View
+from edgekit_runtime import EdgekitError
+
+from ..operators import Attention, Conv, CoreCall, Operator, Out, Recurrence, Sample, Scatter, SparseConv, Stage, View
 from ..tensor import Count, Storage, Tensor, tensors_in
 from .attention import attention_kernels
 from .builder import Device, Launch
@@ -62,6 +64,8 @@ class Lowering:
                 return sample_kernels(op, device) if op.output.size else []
             case Attention():
                 return attention_kernels(op, device) if op.output.size else []
+            case Recurrence():
+                raise EdgekitError(f"{op.name.upper()} is not supported on a GPU; compile with --set board.gpu=false")
             case CoreCall() if op.function == LIST_PAIRS:
                 rows_of, _, _, sources = op.arguments[:4]
                 assert isinstance(rows_of, Tensor)
