@@ -13,7 +13,7 @@ from edgekit import Camera, EdgekitError
 from edgekit.compile import compile_bundle
 from edgekit.config import load_pipeline
 from edgekit.io import open_events, open_recording, read_event_labels
-from edgekit.survey import check_recording
+from edgekit.io.survey import check_recording
 from edgekit_export.torch_export import export_onnx
 from edgekit_runtime.event_stages import EventFilter
 from edgekit_runtime.native import constants, ffi, host_library, pointer

@@ -12,11 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.score.closeness import SAME_OBJECT_M, Closeness
+from edgekit.score.detection import birds_eye_iou
 from edgekit_export.reference import Array, relative_error
 from edgekit_runtime import Box
-
-from .closeness import SAME_OBJECT_M, Closeness
-from .metrics import birds_eye_iou
 
 TOLERANCE = 1e-3  # of raw outputs, scores and overlaps
 BOX_TOLERANCE_M = 0.01

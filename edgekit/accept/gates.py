@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from edgekit.score.closeness import MAX_SCORE_LOSS, Measure, worst
 from edgekit_runtime import EdgekitError
 from edgekit_runtime.selftest import Check
 
 from .agreement import BOX_TOLERANCE_M, TOLERANCE, Agreement
-from .closeness import MAX_SCORE_LOSS, Measure, worst
 from .percentile import allowed_late, clearly_missed, estimate, frames_needed
 from .quality import Accuracy
 from .timing import Timing

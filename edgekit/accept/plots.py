@@ -10,9 +10,9 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
+from edgekit.score.detection import footprint
 from edgekit_runtime import Box
 
-from .metrics import footprint
 from .quality import Scene
 from .timing import Timing
 

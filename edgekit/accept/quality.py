@@ -9,11 +9,11 @@ import numpy as np
 
 from edgekit.io import CLASSES, FrameLabels, Recording, Scan
 from edgekit.replay import Replayer, Request
+from edgekit.score.detection import DetectionMetrics, DetectionScore
 from edgekit_export.reference import Array, run_session
 from edgekit_runtime import Box, EdgekitError, EventBox
 
 from .agreement import Agreement
-from .metrics import DetectionMetrics, DetectionScore
 from .reference import LidarReference, open_sessions
 
 COMPARED_FRAMES = 32

@@ -10,6 +10,7 @@ from edgekit.io.readers import is_bag
 from edgekit_runtime import EdgekitError
 
 from .options import DEFAULT_SENSOR, CameraName, Events, EventSize, Labels, OptionalLidar, Poses, SensorName, Topics
+from .progress import show_progress
 from .replaying import (
     Bundle,
     EventCpus,
@@ -24,7 +25,6 @@ from .replaying import (
     open_input,
     read_placement,
     refuse_without,
-    show_progress,
 )
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from edgekit.io.companions import SENSOR_FILE
 from edgekit.io.datasets import ASSUMED_SENSOR
 from edgekit.io.motion import deskewed
 from edgekit.io.scans import scan_name, write_scan
-from edgekit.survey import Proposal, check_recording
+from edgekit.io.survey import Proposal, check_recording
 from edgekit_runtime import EdgekitError, load_sensor
 from edgekit_runtime.atomic import replace_folder
 from edgekit_runtime.eventifier import Eventifier, PointEvents

@@ -14,7 +14,7 @@ from edgekit.io.events.formats import FORMATS as EVENT_FORMATS
 from edgekit.io.events.formats import event_files_in
 from edgekit.io.readers import KNOWN, PCAP_SUFFIXES, files_of, reader_of
 from edgekit.io.scan_facts import describe_poses, describe_scans, is_pose_file
-from edgekit.survey import contradictions, propose_sensor, some_scans
+from edgekit.io.survey import contradictions, propose_sensor, some_scans
 from edgekit_runtime import EdgekitError
 from edgekit_runtime.atomic import replace_file
 from edgekit_runtime.bundle import MANIFEST, read_manifest
@@ -74,7 +74,7 @@ def _survey(recording: Recording, save: Path | None) -> dict[str, Any]:
 def _describe(path: Path, sensor: str, topics: list[str], save: Path | None) -> dict[str, Any]:
     reader = reader_of(path) if path.exists() else None
     if reader and reader.has_topics:
-        from edgekit.io.ros.facts import describe_bag
+        from edgekit.io.bag_facts import describe_bag
 
         return describe_bag(path, topics, lambda: _survey(open_recording(path, None, sensor, topics), save))
     if is_pose_file(path):

@@ -97,6 +97,6 @@ def _estimated(recording: Recording) -> Recording:
 
     if not sys.stderr.isatty():
         return with_estimated_poses(recording)
-    from .replaying import show_progress
+    from .progress import show_progress
 
     return with_estimated_poses(recording, lambda scans: show_progress(scans, len(recording), "Estimating poses"))

@@ -1,20 +1,19 @@
-"""What `run` and `accept` share: their options, the choice of input, and progress."""
+"""What `run` and `accept` share: their options and the choice of input."""
 
 import itertools
 import re
 import sys
-import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
 import typer
 
 from edgekit.io import EventRecording, Recording
 from edgekit.io.events.time_units import DOUBT
-from edgekit.survey import check_for_bundle
+from edgekit.io.survey import check_for_bundle
 from edgekit_runtime import Camera, EdgekitError, Placement, load_camera
 from edgekit_runtime.pipeline import MAX_THREADS
 
@@ -23,10 +22,8 @@ from .options import open_lidar
 if TYPE_CHECKING:
     from edgekit.replay import Replayer
 
-LOG_INTERVAL_S = 15
 NO_POSES = "no --poses: each scan was detected alone, without earlier sweeps, so velocities are unreliable"
 
-Item = TypeVar("Item")
 
 Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A folder that `edgekit compile` wrote.")]
 Tensors = Annotated[
@@ -130,14 +127,3 @@ def refuse_without(given: object, option: str, dependents: Mapping[str, object])
 
 def list_counts(counts: Counter[str]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.most_common() if count)
-
-
-def show_progress(items: Iterable[Item], count: int | None, label: str) -> Iterator[Item]:
-    """A bar on a terminal. A log gets the label, and then a line now and then."""
-    with typer.progressbar(items, length=count, label=label, file=sys.stderr, show_pos=True) as bar:
-        logged_s = time.monotonic()
-        for done, item in enumerate(bar, 1):
-            yield item
-            if not sys.stderr.isatty() and time.monotonic() > logged_s + LOG_INTERVAL_S:
-                print(f"  {done:,}" + (f" of {count:,}" if count else ""), file=sys.stderr)
-                logged_s = time.monotonic()

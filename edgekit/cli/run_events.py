@@ -13,7 +13,8 @@ from edgekit.results import Writer
 from edgekit.results.json_lines import LEFT_EARLY, event_line
 from edgekit_runtime import Camera
 
-from .replaying import Outcome, list_counts, show_progress
+from .progress import show_progress
+from .replaying import Outcome, list_counts
 
 FILTERS = ("outside", "cropped", "hot", "refractory", "merged", "thinned")
 

@@ -8,7 +8,8 @@ from edgekit.replay import Replayer, scan_requests
 from edgekit.results import Writer
 from edgekit.results.json_lines import scan_line
 
-from .replaying import NO_POSES, Outcome, list_counts, show_progress
+from .progress import show_progress
+from .replaying import NO_POSES, Outcome, list_counts
 
 
 def run_scans(recording: Recording, realtime: bool, writer: Writer, replayer: Replayer) -> Outcome:

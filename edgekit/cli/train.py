@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from edgekit.survey import check_recording
+from edgekit.io.survey import check_recording
 from edgekit_runtime import EdgekitError
 
 from .options import (

@@ -104,7 +104,7 @@ def _with_sensor(recording: Recording, profile: Sensor | None, name: str) -> Rec
 
 def _with_measured_sensor(recording: Recording) -> Recording:
     """The assumed profile stays where the scans agree with it, so that a bag of KITTI's scans gives KITTI's boxes."""
-    from edgekit.survey import contradictions, propose_sensor, some_scans
+    from .survey import contradictions, propose_sensor, some_scans
 
     scans, sensor, rate_hz = some_scans(recording), recording.sensor, recording.timeline.rate_hz
     if contradictions(scans, sensor, uses_intensity=True):

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgekit.accept.metrics import count_points
 from edgekit.io import frame_labels
 from edgekit.io.frame_labels import FrameLabels, NuScenesSample, class_name
 from edgekit_runtime import EdgekitError
 from edgekit_runtime.errors import unknown_name
 
+from .detection import count_points
 from .matching import match_greedily
 from .nuscenes_format import CLASSES, CYCLES, MAX_BOXES, attributes_of, best_boxes, to_global, with_nuscenes_names
 from .results import Boxes, BoxTable, labelled_frames, note_other_classes

@@ -15,9 +15,9 @@ from edgekit_runtime.bundle import COMPLETED
 from edgekit_runtime.selftest import MAX_SHARE_OFF, TOLERANCES, relative_error
 from edgekit_targets.choices import KEY_END
 
-from ..accept.closeness import rows_at_shared_cells
 from ..replay import Replayer, Result
 from ..replay.places import ConnectionLost, Place
+from ..score.closeness import rows_at_shared_cells
 from .builds import Builds
 from .search import WHOLE, Fault, Picks, Times
 from .workload import Workload

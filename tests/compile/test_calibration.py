@@ -4,8 +4,8 @@ import contextlib
 
 import pytest
 
-from edgekit.accept.closeness import Measure
 from edgekit.compile.calibration.search import MARGIN, search
+from edgekit.score.closeness import Measure
 from edgekit_export.precision import Form
 
 FAST, QUIET = Form("int8", (4, 4), 100, 16, 1000), Form("int8", (2, 2), 70, 2, 2000)

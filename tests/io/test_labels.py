@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from edgekit import Box, EdgekitError
-from edgekit.accept.metrics import count_points
 from edgekit.io import box_from_dict, box_to_dict, open_recording, read_labels
+from edgekit.score.detection import count_points
 
 CALIBRATION = """P2: 700 0 600 0 0 700 180 0 0 0 1 0
 R0_rect: 1 0 0 0 1 0 0 0 1

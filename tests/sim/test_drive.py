@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 
-from edgekit.accept.metrics import count_points
 from edgekit.cli import main
 from edgekit.io import open_recording, read_labels
+from edgekit.score.detection import count_points
 from edgekit.sim import simulate_drive, write_drive
 from edgekit_runtime import EdgekitError, Sensor
 from edgekit_runtime.sensors import SENSORS

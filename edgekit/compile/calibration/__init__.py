@@ -12,8 +12,8 @@ from edgekit_export.precision import Plan, forms_of, layers_of, make_trial
 from edgekit_runtime.scratch import scratch_folder
 from edgekit_targets.board import Board, load_board
 
-from ...accept.closeness import worst
 from ...config import PipelineConfig
+from ...score.closeness import worst
 from ..program import Program
 from ..samples import Samples
 from .inputs import ScanRuns, scan_runs, tensor_sample

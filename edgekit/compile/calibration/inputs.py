@@ -13,8 +13,8 @@ from edgekit_targets.tensor import Tensor
 
 from ...io import CLASSES, FrameLabels, read_labels
 from ...io.motion import deskewed
+from ...io.survey import check_recording
 from ...io.tensors import read_tensors
-from ...survey import check_recording
 from ..onnx_file import example_input
 from ..samples import Samples
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from edgekit_export.precision import Form, Plan
 
-from ...accept.closeness import Measure
+from ...score.closeness import Measure
 
 MARGIN = 0.6  # of each limit, so that other inputs pass too
 PRICES = 400

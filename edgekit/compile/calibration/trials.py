@@ -13,10 +13,10 @@ from edgekit_export.reference import Array
 from edgekit_runtime import Box, EdgekitError, Pipeline
 from edgekit_runtime.bundle import COMPLETION_RAW
 
-from ...accept.closeness import MAX_SCORE_LOSS, Closeness, Measure, rows_at_shared_cells
-from ...accept.metrics import DetectionMetrics
 from ...detector_config import DetectorConfig
 from ...io import CLASSES
+from ...score.closeness import MAX_SCORE_LOSS, Closeness, Measure, rows_at_shared_cells
+from ...score.detection import DetectionMetrics
 from .inputs import ScanRuns, Shot, TensorSample
 
 QUICK_SCANS = 2

@@ -5,7 +5,7 @@ import pytest
 
 from edgekit import Sensor
 from edgekit.io import open_recording
-from edgekit.survey import check_recording, contradictions
+from edgekit.io.survey import check_recording, contradictions
 
 SENSOR = Sensor(40, 1024, (-24.0, 4.0), intensity_max=255)
 CAMERA_AXES = [[0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0, 1]]

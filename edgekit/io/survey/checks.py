@@ -1,18 +1,16 @@
 """Where a recording contradicts its profile. One odd scan among the sampled is no contradiction."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from edgekit_runtime import EdgekitError, Sensor
 from edgekit_runtime.formats import MOTION, sensor_as_used, supports, too_old
 
+from ..recording import Recording, Scan
 from .samples import ROOM_RANGE_M, elevations_deg, ranges_m, returns_of, some_scans
 from .surfaces import MAX_TILT_DEG, Scene, Surface
-
-if TYPE_CHECKING:
-    from edgekit.io import Recording, Scan
 
 MAX_USUAL_RANGE_M = 250.0
 MAX_HEIGHT_ERROR_M = 0.6
@@ -28,7 +26,7 @@ class Contradiction(NamedTuple):
 
 
 def check_recording(
-    recording: "Recording", uses_intensity: bool, strict: bool = True, sensor: Sensor | None = None
+    recording: Recording, uses_intensity: bool, strict: bool = True, sensor: Sensor | None = None
 ) -> list[str]:
     """Refuses what would give wrong boxes, unless not `strict`. Returns a note for each other contradiction."""
     sensor = sensor or recording.sensor
@@ -41,7 +39,7 @@ def check_recording(
     return [item.text for item in found]
 
 
-def check_for_bundle(recording: "Recording", manifest: Mapping[str, Any]) -> list[str]:
+def check_for_bundle(recording: Recording, manifest: Mapping[str, Any]) -> list[str]:
     """As check_recording, and with what a bundle of an earlier format leaves undone."""
     features = manifest.get("pipeline", {}).get("detector", {}).get("features", ())
     notes = check_recording(recording, "intensity" in features, sensor=sensor_as_used(manifest, recording.sensor))
@@ -55,7 +53,7 @@ def check_for_bundle(recording: "Recording", manifest: Mapping[str, Any]) -> lis
     return [*notes, too_old(manifest, " and ".join(name for name, needed in wanted.items() if needed))]
 
 
-def contradictions(scans: Sequence["Scan"], sensor: Sensor, uses_intensity: bool) -> list[Contradiction]:
+def contradictions(scans: Sequence[Scan], sensor: Sensor, uses_intensity: bool) -> list[Contradiction]:
     sampled = returns_of(scans, 20_000)
     if not sampled:
         return []
@@ -65,7 +63,7 @@ def contradictions(scans: Sequence["Scan"], sensor: Sensor, uses_intensity: bool
     return [*_intensity(clouds, sensor, uses_intensity), *_ground(sampled, sensor), *_field_of_view(clouds, sensor)]
 
 
-def wrong_width(scan: "Scan") -> str | None:
+def wrong_width(scan: Scan) -> str | None:
     """Read in fours, points of five floats put coordinates among the intensities, which are never negative."""
     values = scan.points.ravel()
     if scan.path.suffix.lower() != ".bin" or values.size % 20 or np.mean(values[3::4] < 0) < 0.05:
@@ -114,7 +112,7 @@ def misplaced_ground(scene: Scene, rows: np.ndarray, up: np.ndarray, world_up: n
     return largest if (is_overhead or (is_level and not below)) else None
 
 
-def _ground(sampled: Sequence[tuple["Scan", np.ndarray]], sensor: Sensor) -> Iterator[Contradiction]:
+def _ground(sampled: Sequence[tuple[Scan, np.ndarray]], sensor: Sensor) -> Iterator[Contradiction]:
     mount_up, misplaced, grounds, tilts_deg = sensor.body_from_scan[2, :3], [], [], []
     for scan, rows in sampled:
         world_up = None if scan.pose is None else scan.pose[2, :3]

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..event_facts import describe_events
-from ..events.ros import EVENT_TYPES, RosEvents
-from .bag import Bag
-from .clouds import CLOUD
+from .event_facts import describe_events
+from .events.ros import EVENT_TYPES, RosEvents
+from .ros.bag import Bag
+from .ros.clouds import CLOUD
 
 
 def describe_bag(path: Path, names: Sequence[str], describe_scans: Callable[[], dict[str, Any]]) -> dict[str, Any]:

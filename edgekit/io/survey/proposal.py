@@ -54,7 +54,7 @@ class Proposal:
         return {field.name: value for field, value in values if field.name in _ALWAYS_STATED or value != field.default}
 
 
-def propose_sensor(scans: Sequence["Scan"], rate_hz: float | None = None) -> Proposal:
+def propose_sensor(scans: Sequence[Scan], rate_hz: float | None = None) -> Proposal:
     """From a few scans, as some_scans gives them. It raises EdgekitError if they are too small, or not in metres."""
     sampled = returns_of(scans, 20_000)
     if not sampled:

@@ -1,18 +1,16 @@
 """The few scans and points that a survey looks at."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from edgekit.io import Recording, Scan
+from ..recording import Recording, Scan
 
 MIN_POINTS = 1000  # fewer say nothing about a sensor
 ROOM_RANGE_M = 6.0  # indoors, half the returns are nearer
 
 
-def some_scans(recording: "Recording") -> list["Scan"]:
+def some_scans(recording: Recording) -> list[Scan]:
     """The first, the middle and the last."""
     return [recording[frame] for frame in sorted({0, len(recording) // 2, len(recording) - 1})]
 
@@ -29,7 +27,7 @@ def at_most(rows: np.ndarray, count: int) -> np.ndarray:
     return rows if len(rows) <= count else rows[np.random.default_rng(0).choice(len(rows), count, replace=False)]
 
 
-def returns_of(scans: Sequence["Scan"], most: int) -> list[tuple["Scan", np.ndarray]]:
+def returns_of(scans: Sequence[Scan], most: int) -> list[tuple[Scan, np.ndarray]]:
     """Each scan that has enough returns, with some of them."""
     sampled = ((scan, at_most(scan.points, most)) for scan in scans)
     returns = ((scan, rows[is_return(rows)].astype(np.float64)) for scan, rows in sampled)

@@ -5,7 +5,7 @@ import pytest
 
 from edgekit import Box
 from edgekit.accept import gates
-from edgekit.accept.closeness import Closeness
+from edgekit.score.closeness import Closeness
 
 CARS = [Box("car", 0.8, (6.0 * i, 2.0, -1.0), (4.4, 1.8, 1.5), 0.3, (0.0, 0.0)) for i in range(30)]
 PEOPLE = [Box("pedestrian", 0.6, (3.0 * i, 9.0, -1.0), (0.6, 0.6, 1.7), 1.0, (0.0, 0.0)) for i in range(12)]

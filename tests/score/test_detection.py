@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from edgekit import Box
-from edgekit.accept.metrics import DetectionMetrics, average_precision, birds_eye_iou, count_points
 from edgekit.io import FrameLabels
 from edgekit.io.calibration import Camera
+from edgekit.score.detection import DetectionMetrics, average_precision, birds_eye_iou, count_points
 
 
 def box(x, y=0.0, score=1.0, label="car", yaw=0.0, velocity=(math.nan, math.nan), size=(4.0, 2.0, 1.5)):

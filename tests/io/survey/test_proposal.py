@@ -5,7 +5,7 @@ import pytest
 
 from edgekit import EdgekitError, Sensor, load_sensor
 from edgekit.io import Scan, open_recording
-from edgekit.survey import contradictions, propose_sensor, some_scans
+from edgekit.io.survey import contradictions, propose_sensor, some_scans
 
 UNEVEN = (-22.0, -15.0, -10.5, -7.0, -5.0, -3.5, *np.arange(-2.5, 1.1, 0.5), 2.5, 5.0)
 
