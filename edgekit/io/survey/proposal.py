@@ -6,20 +6,18 @@ import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from edgekit_runtime import EdgekitError, Sensor
 from edgekit_runtime.sensors import MAX_COLUMNS
 
+from ..recording import Scan
 from .beams import find_beams, find_origin
 from .checks import misplaced_ground, wrong_units
 from .samples import MIN_POINTS, ROOM_RANGE_M, elevations_deg, is_return, ranges_m, returns_of
 from .surfaces import MIN_SENSOR_HEIGHT_M, Scene, Surface
-
-if TYPE_CHECKING:
-    from edgekit.io import Scan
 
 FULL_SCALES = (1.0, 255.0, 65535.0)
 GRID_BEAMS = 64  # for a sensor that has none
