@@ -1,9 +1,25 @@
 import fcntl
+import gc
 import hashlib
 import os
 from pathlib import Path
 
 import pytest
+
+from edgekit_targets.kept import keeping
+
+# PyTorch and TVM leave a million objects, and looking through them at the usual rate takes a tenth of the time.
+gc.set_threshold(100_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _kept(request, tmp_path_factory):
+    """Each network is traced once and each kernel compiled once. Benchmarks time those steps, so they keep nothing."""
+    if request.config.getoption("benchmark_only"):
+        yield
+    else:
+        with keeping(made_once(tmp_path_factory, "kept", lambda _: None)):
+            yield
 
 
 @pytest.fixture(scope="session")

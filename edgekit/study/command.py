@@ -14,6 +14,7 @@ from edgekit_runtime import EdgekitError, Pipeline, Sensor
 from edgekit_runtime.atomic import LISTING, replace_folder
 from edgekit_runtime.bundle import sha256_of
 from edgekit_runtime.scratch import scratch_folder
+from edgekit_targets.kept import keeping
 
 from .drives import Data
 from .experiments import PAIRED_MODES, WAYMO, WAYMO_SETTINGS, Experiments, Pipelines
@@ -39,6 +40,7 @@ def run_study(
     with replace_folder(output, is_study) as new, contextlib.ExitStack() as stack:
         _check_room(output)
         scratch = stack.enter_context(scratch_folder())
+        stack.enter_context(keeping(scratch))  # a backbone's bundles differ only in their windows
 
         def load(item: Backbone, modes: Sequence[SweepMode], sensor: Sensor, *settings: str) -> Pipelines:
             pipelines = {}

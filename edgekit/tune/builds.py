@@ -22,7 +22,7 @@ from edgekit_runtime import EdgekitError
 from edgekit_runtime.atomic import NO_ROOM
 from edgekit_targets.board import Board
 from edgekit_targets.choices import Choices, text_of
-from edgekit_targets.codegen import kept_objects
+from edgekit_targets.kept import keeping
 
 from ..compile.program import Program
 from ..table import merged
@@ -96,7 +96,7 @@ class Builds:
         tempfile.tempdir = str(folder)
         choices = Choices(picks, names_kernels=True)
         try:
-            with choices.applied(), kept_objects(self._objects):
+            with choices.applied(), keeping(self._objects):
                 written = self.program.write(folder / BUNDLE, self.graph, self.board)
             write_manifest(folder / BUNDLE, merged(written, self.fields))
             if afterwards:

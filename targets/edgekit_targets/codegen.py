@@ -1,11 +1,10 @@
 """From TVM functions to object files, with the plain C calling convention and no TVM runtime."""
 
-import contextlib
 import functools
 import os
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +16,7 @@ from edgekit_runtime.errors import EdgekitError, unknown_name
 
 from .board import Board
 from .features import LEVELS, LLVM_NAMES, level_of, llvm_extensions
-
-_KEPT: ContextVar[Path | None] = ContextVar("kept", default=None)
+from .kept import KEPT, made_once
 
 
 @functools.cache
@@ -43,16 +41,6 @@ def llvm_target(board: Board) -> Any:
     return target(board.cpu, [*(f"-{name}" for name in sorted(offered - allowed)), *wanted])
 
 
-@contextlib.contextmanager
-def kept_objects(folder: Path) -> Iterator[None]:
-    """Builds for one board then share their objects there. A symbol is its function's hash, so none goes stale."""
-    token = _KEPT.set(folder)
-    try:
-        yield
-    finally:
-        _KEPT.reset(token)
-
-
 def _with_own_builtins(data: bytes) -> bytes:
     """TVM defines these in each object, where they would replace a program's. A name of equal length moves nothing."""
     return data.replace(b"__extendhfsf2\0", b"edgekit__hfsf\0").replace(b"__truncsfhf2\0", b"edgekit__sfh\0")
@@ -67,16 +55,16 @@ def build_module(board: Board, symbol: str, function: Any) -> Any:
 
 def write_objects(board: Board, functions: Mapping[str, Any], folder: Path) -> list[Path]:
     """Compiles the functions under their symbols, on all cores."""
-    folder = _KEPT.get() or folder
+    kept = KEPT.get() or folder
 
-    def write(symbol: str) -> Path:
-        if (path := folder / f"{symbol}.o").exists():
-            return path
-        partial = path.with_suffix(f".{os.getpid()}.o")  # another build may want the same
+    def machine_code(symbol: str) -> bytes:
         with os.fdopen(os.memfd_create(symbol), "rb") as memory:  # LLVM ends the process if it finds the disk full
             build_module(board, symbol, functions[symbol]).write_to_file(f"/proc/self/fd/{memory.fileno()}", "o")
-            partial.write_bytes(_with_own_builtins(memory.read()))
-        return partial.replace(path)
+            return _with_own_builtins(memory.read())
+
+    def write(symbol: str) -> Path:
+        key = f"{llvm_target(board)} {symbol}"  # a symbol is its function's hash
+        return shutil.copyfile(made_once(kept, key.encode(), lambda: machine_code(symbol)), folder / f"{symbol}.o")
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return list(pool.map(write, functions))
