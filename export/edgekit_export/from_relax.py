@@ -1,6 +1,6 @@
 """Adds a Relax function to a graph. Operators without a definition of ours take TVM's, one stage for each block."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,15 +20,17 @@ from .sampling import grid_sample, is_linear
 OURS = {**CONVOLUTIONS, **DEFINITIONS, "image.grid_sample": grid_sample}
 SAMPLE = "relax.image.grid_sample"
 
+Definitions = Sequence[Callable[..., Any]]
 
-def add_relax(graph: Graph, module: Any, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """Returns the function's outputs."""
+
+def add_relax(graph: Graph, module: Any, inputs: Sequence[Tensor], definitions: Definitions) -> list[Tensor]:
+    """Returns the function's outputs. Its calls of external functions name a place in `definitions`."""
     try:
         skipped = [f"relax.{name}" for name in OURS if f"relax.{name}" != SAMPLE]
         module = relax.transform.LegalizeOps({SAMPLE: _legalize_sample}, skipped)(module)
     except Exception as error:  # TVM raises many types
         raise EdgekitError(f"an operator's settings are not supported: {str(error).strip().splitlines()[-1]}") from None
-    return _Reader(graph, module).read(inputs)
+    return _Reader(graph, module, definitions).read(inputs)
 
 
 def _legalize_sample(builder: Any, call: Any) -> Any:
@@ -44,8 +46,8 @@ def _resolve(shape: Sequence[Expr], sizes: Mapping[Var, Dim]) -> list[Dim]:
 
 
 class _Reader:
-    def __init__(self, graph: Graph, module: Any) -> None:
-        self.graph, self.module = graph, module
+    def __init__(self, graph: Graph, module: Any, definitions: Definitions) -> None:
+        self.graph, self.module, self.definitions = graph, module, definitions
         self.values: dict[Var, Any] = {}
         self.sizes: dict[Var, Dim] = {}
 
@@ -99,6 +101,10 @@ class _Reader:
             shapes = [self.value(result.shape) for result in (expr.ty.fields if is_tuple else [expr.ty])]
             results = _add_blocks(self.graph, function, self.value(expr.args[1]), shapes, label)
             return results if is_tuple else results[0]
+        if name == "call_pure_packed":
+            label, place = expr.args[0].global_symbol.split()
+            output = Tensor(label, self.value(expr.ty.shape), str(expr.ty.dtype.dtype))
+            return self.definitions[int(place)](self.graph, output, *map(self.value, list(expr.args)[1:]))
         if name == "shape_of":
             return self.value(expr.args[0]).shape
         if name == "shape_to_tensor":

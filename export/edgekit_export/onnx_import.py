@@ -1,25 +1,28 @@
 """From an ONNX file to a Relax function, refusing by name what the compiler cannot build."""
 
-import contextlib
-import io
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import onnxscript.optimizer
+import tvm
 from google.protobuf.message import DecodeError
-from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
+from tvm import relax
 
 from edgekit_runtime import EdgekitError
+from edgekit_targets.expr import new_var
 from edgekit_targets.tensor import Tensor
 
 from .from_relax import add_relax
 from .graph import Graph
+from .onnx_folding import fold
+from .onnx_node import Node, Value, as_relax, checked_type, shape_expr, type_of
 from .onnx_operators import DATA_DEPENDENT, OPERATORS, convert
 
-MAX_FOLDED_FILL = 64
+STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 def load_onnx(path: Path) -> onnx.ModelProto:
@@ -40,61 +43,94 @@ def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
 
 
-class Importer(ONNXGraphImporter):
-    """TVM's importer, with our conversions and with errors that name the operator."""
-
-    def _convert_operator(self, op_name: str, inputs: list[Any], attrs: dict[str, Any], opset: int) -> Any:
-        try:
-            ours = convert(op_name, inputs, attrs, opset)
-            return super()._convert_operator(op_name, inputs, attrs, opset) if ours is None else self.bb.normalize(ours)
-        except Exception as error:  # TVM raises many types
-            node = attrs["tvm_custom"]["name"]
-            raise EdgekitError(
-                f"this use of {op_name} (node '{node}') is not supported: {_first_line(error)}"
-            ) from None
-
-    def _parse_attr(self, attributes: Any) -> dict[str, Any]:
-        """TVM cannot read an empty list."""
-        empty = {a.name: () for a in attributes if onnx.helper.get_attribute_value(a) == []}
-        return {**super()._parse_attr([a for a in attributes if a.name not in empty]), **empty}
-
-
-def _is_small_fill(node: Any) -> bool | None:
-    """Exporters build lists such as Pad's from ConstantOfShape, which the optimiser would leave unfolded."""
-    shape = node.inputs[0].const_value if node.op_type == "ConstantOfShape" else None
-    return True if shape is not None and shape.numpy().prod() <= MAX_FOLDED_FILL else None
-
-
-def to_relax(model: onnx.ModelProto) -> Any:
-    """The module's `main` takes the model's inputs in order."""
-    inputs = graph_inputs(model)
+def _simplified(model: onnx.ModelProto) -> onnx.ModelProto:
     plain = onnx.ModelProto()
     plain.CopyFrom(model)
     # Old exporters list weights as inputs, which would keep them from being folded.
     del plain.graph.input[:]
-    plain.graph.input.extend(inputs)
+    plain.graph.input.extend(graph_inputs(model))
     plain.ir_version = max(plain.ir_version, 4)
-    onnxscript.optimizer.fold_constants(plain, should_fold=_is_small_fill)
-    plain = onnxscript.optimizer.optimize(plain)
-    used = {
-        node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}" for node in plain.graph.node
-    }
+    return onnxscript.optimizer.optimize(plain)
+
+
+def _check_operators(graph: onnx.GraphProto) -> None:
+    used = {node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}" for node in graph.node}
     if varying := sorted(used & DATA_DEPENDENT):
         raise EdgekitError(f"{', '.join(varying)} gives a shape that depends on the data, which is not supported")
     if unknown := sorted(used - OPERATORS):
         raise EdgekitError(f"unsupported operator{'s' * (len(unknown) > 1)}: {', '.join(unknown)}")
-    opset = max((entry.version for entry in plain.opset_import if entry.domain in ("", "ai.onnx")), default=1)
-    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
-        warnings.simplefilter("ignore")
-        importer = Importer({}, {})
+
+
+def _parameters(model: onnx.ModelProto) -> dict[str, Any]:
+    counts: dict[str, Any] = {}
+    parameters = {}
+    for value in graph_inputs(model):
+        kind = value.type.tensor_type
+        shape = [
+            counts.setdefault(d.dim_param, new_var("rows")) if d.dim_param else d.dim_value for d in kind.shape.dim
+        ]
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name
+        parameters[value.name] = relax.Var("input", relax.TensorType(shape_expr(shape), dtype))
+    return parameters
+
+
+class _Importer:
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.builder = relax.BlockBuilder()
+        self.opset = max((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=1)
+        self.values: dict[str, Value] = {t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer}
+        self.definitions: list[Callable[..., Any]] = []
+
+    def module(self, graph: onnx.GraphProto, parameters: Mapping[str, Any]) -> Any:
+        self.values |= parameters
+        with self.builder.function("main", list(parameters.values())):
+            try:
+                for node in graph.node:
+                    self.add(node)
+                outputs = [self.output(value.name) for value in graph.output]
+            except EdgekitError:
+                self.builder._end_block()  # or TVM prints a warning
+                raise
+            self.builder.emit_func_output(relax.Tuple(outputs))
+        return self.builder.get()
+
+    def output(self, name: str) -> Any:
         try:
-            return importer.from_onnx(plain.graph, opset)
+            return as_relax(self.values[name])
         except ValueError as error:
-            importer.bb._end_block()  # or TVM prints a warning
-            raise EdgekitError(_first_line(error)) from None
+            raise EdgekitError(f"the output '{name}' is not supported: {error}") from None
+
+    def add(self, proto: onnx.NodeProto) -> None:
+        settings = ((attribute.name, onnx.helper.get_attribute_value(attribute)) for attribute in proto.attribute)
+        attrs = {name: tuple(value) if isinstance(value, list) else value for name, value in settings}
+        values = [self.values[name] if name else None for name in proto.input]
+        node = Node(proto.op_type, values, attrs, len(proto.output), self.opset, self.definitions)
+        try:
+            results = fold(proto, node) or convert(node)
+            if unmade := [name for name in proto.output[len(results) :] if name]:
+                raise ValueError(f"its output '{unmade[0]}' is not computed")
+            for name, result in zip(proto.output, results, strict=False):
+                self.values[name] = result if isinstance(result, np.ndarray) else self.bound(result)
+        except Exception as error:  # TVM raises many types
+            which = f"node '{proto.name or next(filter(None, proto.output))}'"
+            raise EdgekitError(f"this use of {node.kind} ({which}) is not supported: {_first_line(error)}") from None
+
+    def bound(self, result: Any) -> Value:
+        result = self.builder.normalize(result)
+        if isinstance(result, tvm.ir.GenericConst):
+            return result.value.numpy()
+        if not isinstance(result.ty.shape, relax.ShapeExpr):
+            raise ValueError("the shape of its result is not known when compiling")
+        checked_type(type_of(result))
+        return result
 
 
 def add_onnx(graph: Graph, model: onnx.ModelProto, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Adds the model to the graph's current step, and returns its outputs by name."""
-    outputs = add_relax(graph, to_relax(model), [inputs[value.name] for value in graph_inputs(model)])
+    plain, parameters = _simplified(model), _parameters(model)
+    _check_operators(plain.graph)
+    importer = _Importer(plain)
+    with warnings.catch_warnings(action="ignore"):
+        module = importer.module(plain.graph, parameters)
+    outputs = add_relax(graph, module, [inputs[name] for name in parameters], importer.definitions)
     return dict(zip((value.name for value in model.graph.output), outputs, strict=True))

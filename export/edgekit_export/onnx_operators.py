@@ -1,18 +1,19 @@
 """Which ONNX operators the compiler takes, and the conversions that replace those of TVM's importer."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import tvm
 from tvm import relax
+from tvm.relax.frontend.onnx.onnx_frontend import _get_convert_map, onnx_input
 
+from edgekit_targets.expr import same
 from edgekit_targets.operators import COMBINERS
 from edgekit_targets.tensor import Array
 
-from . import onnx_patterns
-
-Attributes = Mapping[str, Any]
+from . import onnx_movement, onnx_patterns
+from .onnx_node import Node, type_of
+from .onnx_recurrent import recurrent
 
 # Each of these is checked against ONNX Runtime in the tests.
 OPERATORS = frozenset(
@@ -20,7 +21,7 @@ OPERATORS = frozenset(
     Abs Add And ArgMax ArgMin Atan AveragePool BatchNormalization Cast CastLike Ceil Clip Concat Constant
     ConstantOfShape Conv ConvTranspose Cos DepthToSpace Div Dropout Einsum Elu Equal Erf Exp Expand Flatten Floor Gather
     GatherElements GatherND Gelu Gemm GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual GridSample
-    GroupNormalization HardSigmoid HardSwish Identity InstanceNormalization IsNaN LayerNormalization LeakyRelu Less
+    GroupNormalization GRU LSTM RNN HardSigmoid HardSwish Identity InstanceNormalization IsNaN LayerNormalization LeakyRelu Less
     LessOrEqual Log LogSoftmax MatMul Max MaxPool Mean Min Mish Mod Mul Neg Not Or Pad Pow PRelu Range Reciprocal
     ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Reshape
     Resize Round ScatterElements ScatterND Selu Shape Sigmoid Sign Sin Slice Softmax Softplus Softsign SpaceToDepth
@@ -34,63 +35,34 @@ ONLY_VALUES: dict[str, dict[str, tuple[Any, ...]]] = {
     "AveragePool": {"dilations": ((1,), (1, 1), (1, 1, 1))},
     "BatchNormalization": {"training_mode": (0,)},
     "ConvTranspose": {"output_shape": ()},
+    **{kind: {"clip": (), "input_forget": (0,)} for kind in ("GRU", "LSTM", "RNN")},
     "Pad": {"mode": (b"constant", b"reflect", b"edge")},
     "Resize": {"mode": (b"nearest", b"linear"), "antialias": (0,), "keep_aspect_ratio_policy": (b"stretch",)},
     "ScatterND": {"reduction": (b"none", *(kind.encode() for kind in COMBINERS))},
     "SpaceToDepth": {"mode": (b"DCR",)},
 }
-CONSTANT_TYPES = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
 
 
-def _array(value: Any) -> Array | None:
-    """A constant's value; None for an input that is absent or empty."""
-    if value is None:
-        return None
-    if isinstance(value, relax.ShapeExpr):
-        return np.array([int(size) if isinstance(size, tvm.tirx.IntImm) else -1 for size in value.values])
-    if not isinstance(value, tvm.ir.GenericConst):
-        raise ValueError("one of its settings is not a constant")
-    array = np.asarray(value.value.numpy())
-    return array if array.size else None
-
-
-def _dtype(value: Any) -> str:
-    return str(value.ty.dtype.dtype)
-
-
-def _constant(_inputs: Any, attrs: Attributes, _opset: int) -> Any:
-    key = next((key for key in attrs if key in CONSTANT_TYPES), None)
-    return relax.const(np.array(attrs[key]), CONSTANT_TYPES[key]) if key else None
-
-
-def _dropout(inputs: Any, _attrs: Attributes, _opset: int) -> Any:
-    if np.any(_array(inputs[2])):
+def _dropout(node: Node) -> Any:
+    if np.any(node.setting(2)):
         raise ValueError("it is in training mode")
-    return inputs[0]
+    return node.values[0]
 
 
-def _gather(inputs: Any, attrs: Attributes, _opset: int) -> Any:
-    of_shape = isinstance(inputs[0], relax.ShapeExpr) or isinstance(inputs[1], relax.ShapeExpr)
-    if of_shape or all(isinstance(value, tvm.ir.GenericConst) for value in inputs):
-        return None
-    return relax.op.take(inputs[0], inputs[1], attrs.get("axis", 0))
-
-
-def _mod(inputs: Any, attrs: Attributes, _opset: int) -> None:
-    if not attrs.get("fmod") and isinstance(inputs[0].ty, relax.TensorType) and "float" in _dtype(inputs[0]):
+def _mod(node: Node) -> None:
+    if not node.attrs.get("fmod") and "float" in node.dtype:
         raise ValueError("floats need fmod=1")
 
 
-def _pow(inputs: Any, _attrs: Attributes, _opset: int) -> Any:
-    base, exponent = inputs
-    if _dtype(base) != "float32" or _dtype(exponent) == "float32":
+def _pow(node: Node) -> Any:
+    if node.dtype != "float32" or type_of(node.values[1]) == "float32":
         return None
-    return relax.op.power(base, relax.op.astype(exponent, "float32"))
+    return relax.op.power(node.input(0), relax.op.astype(node.input(1), "float32"))
 
 
-def _scatter_nd(inputs: Any, attrs: Attributes, _opset: int) -> Any:
-    kind = attrs.get("reduction", b"none").decode()
-    return relax.op.scatter_nd(*inputs[:3], "update" if kind == "none" else kind)
+def _scatter_nd(node: Node) -> Any:
+    kind = node.attrs.get("reduction", b"none").decode()
+    return relax.op.scatter_nd(*node.inputs, "update" if kind == "none" else kind)
 
 
 def _source_positions(size: int, resized: int, scale: np.float32, mode: bytes) -> Array:
@@ -113,14 +85,14 @@ ROUNDINGS: dict[bytes, Callable[[Array], Array]] = {
 }
 
 
-def _resize(inputs: Any, attrs: Attributes, opset: int) -> Any:
+def _resize(node: Node) -> Any:
     """One axis at a time, from tables of positions and weights."""
-    x, shape = inputs[0], inputs[0].ty.shape.values
-    scales, sizes = (_array(inputs[1]), None) if opset < 11 else (_array(inputs[2]), _array(inputs[3]))
+    x, shape, attrs, opset = node.input(0), node.shape, node.attrs, node.opset
+    scales, sizes = (node.setting(1), None) if opset < 11 else (node.setting(2) or None, node.setting(3))
     mode = attrs.get("coordinate_transformation_mode", b"asymmetric" if opset < 11 else b"half_pixel")
     for i, axis in enumerate(axis % len(shape) for axis in attrs.get("axes", range(len(shape)))):
         wanted = (sizes if scales is None else scales)[i]  # type: ignore[index]
-        if wanted == (-1 if scales is None else 1):
+        if same(wanted, shape[axis]) if scales is None else wanted == 1:
             continue
         size = int(shape[axis])
         scale = np.float32(wanted) / np.float32(size if scales is None else 1)
@@ -137,34 +109,55 @@ def _resize(inputs: Any, attrs: Attributes, opset: int) -> Any:
             x = pick(ROUNDINGS[attrs.get("nearest_mode", old_rule if opset < 11 else b"round_prefer_floor")](at))
         else:
             upper = (at - np.floor(at)).reshape(-1, *[1] * (len(shape) - 1 - axis))
-            x = pick(np.floor(at)) * relax.const(1 - upper, _dtype(inputs[0])) + pick(np.ceil(at)) * relax.const(
-                upper, _dtype(inputs[0])
+            x = pick(np.floor(at)) * relax.const(1 - upper, node.dtype) + pick(np.ceil(at)) * relax.const(
+                upper, node.dtype
             )
     return x
 
 
-# Each returns None to leave the node to TVM. Index operators stay plain, for the definitions that check their range.
-CONVERSIONS: dict[str, Callable[[Any, Attributes, int], Any]] = {
-    "Constant": _constant,
+def _pattern(find: Callable[[Any, Any, int], Any]) -> Callable[[Node], Any]:
+    return lambda node: find(onnx_input(node.inputs), node.attrs, node.opset)
+
+
+# Each returns its output, a list of them, or None to leave the node to TVM. Index operators stay plain, for the
+# definitions that check their range.
+CONVERSIONS: dict[str, Callable[[Node], Any]] = {
+    "ConstantOfShape": onnx_movement.constant_of_shape,
     "Dropout": _dropout,
-    "Gather": _gather,
-    "GatherElements": lambda inputs, attrs, _: relax.op.gather_elements(*inputs, attrs.get("axis", 0)),
-    "GatherND": lambda inputs, attrs, _: relax.op.gather_nd(*inputs, attrs.get("batch_dims", 0)),
-    "InstanceNormalization": onnx_patterns.instance_norm,
-    "MatMul": onnx_patterns.matmul,
+    "Expand": onnx_movement.expand,
+    "Flatten": onnx_movement.flatten,
+    "Gather": lambda node: relax.op.take(*node.inputs, node.axis(0)),
+    "GatherElements": lambda node: relax.op.gather_elements(*node.inputs, node.axis(0)),
+    "GatherND": lambda node: relax.op.gather_nd(*node.inputs, node.attrs.get("batch_dims", 0)),
+    "GRU": recurrent,
+    "InstanceNormalization": _pattern(onnx_patterns.instance_norm),
+    "LSTM": recurrent,
+    "MatMul": _pattern(onnx_patterns.matmul),
     "Mod": _mod,
     "Pow": _pow,
-    "Reshape": onnx_patterns.reshape,
+    "Range": onnx_movement.range_,
+    "Reshape": onnx_movement.reshape,
     "Resize": _resize,
+    "RNN": recurrent,
     "ScatterND": _scatter_nd,
+    "Slice": onnx_movement.slice_,
+    "Split": onnx_movement.split,
+    "Tile": onnx_movement.tile,
 }
 
 
-def convert(name: str, inputs: Any, attrs: Attributes, opset: int) -> Any:
-    """The node in Relax, or None to leave it to TVM. Raises ValueError for a use that would come out wrong."""
-    for key, allowed in ONLY_VALUES.get(name, {}).items():
-        if key in attrs and attrs[key] not in allowed:
-            raise ValueError(f"{key} is {attrs[key].decode() if isinstance(attrs[key], bytes) else attrs[key]}")
-    if name != "Split" and attrs["tvm_custom"]["num_outputs"] > 1:
-        raise ValueError("only its first output can be used")
-    return CONVERSIONS[name](inputs, attrs, opset) if name in CONVERSIONS else None
+def _by_tvm(node: Node) -> Any:
+    """Only the first output."""
+    builder, conversion = relax.BlockBuilder.current(), _get_convert_map()[node.kind].get_converter(node.opset)
+    attrs = {**node.attrs, "tvm_custom": {"name": node.kind, "num_outputs": 1}}
+    result = builder.normalize(conversion(builder, onnx_input(node.inputs), attrs, [{}, {}]))
+    return result[0] if isinstance(result.ty, relax.TupleType) else result
+
+
+def convert(node: Node) -> list[Any]:
+    """The node's outputs in Relax. Raises ValueError for a use that would come out wrong."""
+    for key, allowed in ONLY_VALUES.get(node.kind, {}).items():
+        if (value := node.attrs.get(key)) is not None and value not in allowed:
+            raise ValueError(f"{key} is {value.decode() if isinstance(value, bytes) else value}")
+    result = CONVERSIONS[node.kind](node) if node.kind in CONVERSIONS else None
+    return result if isinstance(result, list) else [_by_tvm(node) if result is None else result]
