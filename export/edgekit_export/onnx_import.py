@@ -122,7 +122,7 @@ class _Importer:
         if not isinstance(result.ty.shape, relax.ShapeExpr):
             raise ValueError("the shape of its result is not known when compiling")
         checked_type(type_of(result))
-        return result
+        return self.builder.emit(result) if isinstance(result, tvm.ir.Call) else result
 
 
 def add_onnx(graph: Graph, model: onnx.ModelProto, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
