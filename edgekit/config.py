@@ -131,6 +131,11 @@ def _preset(name: str, place: str = "") -> Path:
 
 
 def _read(source: str | Path) -> dict[str, Any]:
+    if Path(source).suffix.lower() in (".pt", ".pth", ".ckpt", ".safetensors"):
+        raise EdgekitError(
+            f"{source}: holds weights, not a whole model; export your own network with torch.onnx.export, "
+            "or name the preset that the weights are for and give them as --weights STAGE=FILE"
+        )
     path = Path(source) if Path(source).suffix.lower() == ".toml" else _preset(str(source))
     table = read_toml(path)
     for stage in map(table.get, STAGES):

@@ -2,7 +2,7 @@
 
 import math
 import unicodedata
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -104,6 +104,20 @@ def label_box(name: object, center: Sequence[float], size: Sequence[float], yaw:
         raise ValueError(f"a box's size must be positive, not {list(size)}")
     (x, y, z), (length, width, height) = map(float, center), size
     return Box(label, 1.0, (x, y, z), (length, width, height), math.remainder(yaw, math.tau), NO_VELOCITY)
+
+
+def check_radians(yaw: float) -> float:
+    """A track's heading may wind up past one turn, but hardly past four."""
+    if 4 * math.tau < abs(yaw) <= 360:
+        raise ValueError(f"a yaw of {yaw:g} looks like degrees; give radians")
+    return yaw
+
+
+def labels_of_scans(source: Path, frames: Mapping[int, RawLabels], timeline: Timeline) -> list[RawLabels | None]:
+    """For edgekit's own formats. They count the input's scans from 0, so frames that fit are never ambiguous."""
+    places = range(len(timeline.paths))
+    wanted = places if all(frame in places for frame in frames) else select_frames(source, frames, timeline)
+    return [frames.get(frame) for frame in wanted]
 
 
 def select_frames(source: Path, frames: Collection[int], timeline: Timeline) -> Sequence[int]:

@@ -12,7 +12,7 @@ import numpy as np
 from edgekit_runtime import Box
 
 from .files import blame, number, numbers, read_json, read_lines, whole_number
-from .frame_labels import RawLabels, label_box, select_frames
+from .frame_labels import RawLabels, check_radians, label_box, labels_of_scans
 from .timeline import Timeline, stamp_us
 from .trajectory import rotation_from_quaternion
 
@@ -56,7 +56,13 @@ def json_object(value: Any, name: str) -> dict[str, Any]:
 
 
 def read_records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """(place for messages, object) of each line."""
+    """(place for messages, object) of each line, or of each item of one JSON list."""
+    if path.suffix.lower() == ".json" and next(read_lines(path), ("", ""))[1].startswith("["):
+        for index, item in enumerate(read_json(path)):
+            with blame(place := f"{path}, item {index}"):
+                record = json_object(item, "an item")
+            yield place, record
+        return
     for place, line in read_lines(path):
         with blame(f"{place}: not one JSON object"):
             record = json.loads(line)
@@ -75,10 +81,9 @@ def read_json_lines(path: Path, timeline: Timeline) -> list[RawLabels | None]:
             if frame in frames:
                 raise ValueError(f"frame {frame} appears twice")
             frames[frame] = RawLabels([(box_from_dict(box), _track(box, "track")) for box in record["boxes"]])
-    # The format counts the input's scans from 0, so frames that fit are never ambiguous.
-    places = range(len(timeline.paths))
-    wanted = places if all(frame in places for frame in frames) else select_frames(path, frames, timeline)
-    return [frames.get(frame) for frame in wanted]
+            for box in record["boxes"]:
+                check_radians(number(box["yaw"]))
+    return labels_of_scans(path, frames, timeline)
 
 
 def _track(record: dict[str, Any], key: str) -> Hashable:

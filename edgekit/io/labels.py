@@ -10,8 +10,8 @@ import numpy as np
 
 from edgekit_runtime import Box, EdgekitError
 
-from .companions import LABEL_NAMES
-from .files import blame, check_file, first_existing, list_files
+from .companions import labels_in
+from .files import blame, check_file, list_files
 from .frame_labels import CLASSES, FrameLabels, RawLabels, class_name, label_box
 from .json_labels import read_argoverse, read_json_lines
 from .kitti_labels import read_kitti_text, read_tracklets
@@ -19,6 +19,7 @@ from .nuscenes import is_nuscenes
 from .nuscenes_labels import read_annotations
 from .recording import Recording
 from .selection import split_selection
+from .table_labels import are_box_files, label_titles, read_box_files, read_label_table
 from .timeline import Timeline, stamp_us
 
 # Cones and signs: a detection there is a real mistake.
@@ -41,12 +42,12 @@ def read_labels(path: str | os.PathLike[str], recording: Recording) -> list[Fram
 
 def _read_any(path: Path, timeline: Timeline) -> list[RawLabels | None]:
     if path.is_dir():
-        path = first_existing(path / name for name in LABEL_NAMES) or path
+        path = labels_in(path) or path
     if path.is_dir():
         if files := [file for file in list_files(path, ".json") if stamp_us(file.stem)]:
             return read_argoverse(files, timeline)
         if files := [file for file in list_files(path, ".txt") if any(map(str.isdigit, file.stem))]:
-            return read_kitti_text(files, timeline)
+            return _read_text(files, timeline)
         raise EdgekitError(f"{path}: no labels in this folder (looked for KITTI .txt and Argoverse .json files)")
     check_file(path)
     match path.suffix.lower():
@@ -59,8 +60,15 @@ def _read_any(path: Path, timeline: Timeline) -> list[RawLabels | None]:
         case ".xml":
             return read_tracklets(path, timeline)
         case ".txt" | ".csv" | ".tsv":
-            return read_kitti_text([path], timeline)
-    raise EdgekitError(f"{path}: is not in a label format that edgekit reads (.jsonl, KITTI .txt or .xml, Argoverse)")
+            titles = label_titles(path)
+            return read_label_table(path, titles, timeline) if titles else _read_text([path], timeline)
+    raise EdgekitError(
+        f"{path}: is not in a label format that edgekit reads (.jsonl, .csv, KITTI .txt or .xml, Argoverse)"
+    )
+
+
+def _read_text(files: list[Path], timeline: Timeline) -> list[RawLabels | None]:
+    return (read_box_files if are_box_files(files) else read_kitti_text)(files, timeline)
 
 
 def _read_cuboids(path: Path, timeline: Timeline) -> list[RawLabels | None]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edgekit_runtime import EdgekitError, Sensor, load_sensor
 
-from .companions import find_poses, find_sensor
+from .companions import find_labels, find_poses, find_sensor
 from .nuscenes import is_nuscenes
 from .poses import read_poses
 from .readers import BAG_METADATA, PCAP_SUFFIXES, files_of, is_bag, locate
@@ -72,16 +72,20 @@ def find_recording(
     recording = reader.open(wanted)
     if folder != selection.folder:
         recording.notes.insert(0, f"the scans are those of {folder}")
+    # The folder that was given holds no other recording, so what lies in it belongs to these scans.
+    top = selection.folder if folder != selection.folder and reader.has_names else None
+    if top and recording.labels is None:
+        recording = replace(recording, labels=find_labels(recording.timeline.paths[0], top))
     if recording.key_frames and sensor == "hdl64e":  # which scripts pass as the default, and never fits these scans
         profile = None
-    recording = _with_sensor(recording, profile, "given" if isinstance(sensor, Sensor) else str(sensor))
+    recording = _with_sensor(recording, profile, "given" if isinstance(sensor, Sensor) else str(sensor), top)
     if source:
         return _with_poses_from(recording, source, topics)
     if not needs_poses:
         return recording.with_poses(None)
     if recording.poses is None and poses is not None:
         raise EdgekitError(f"{poses}: holds no poses for these scans" + "".join(f"; {n}" for n in recording.notes))
-    return _with_found_poses(recording) if recording.poses is None else recording
+    return _with_found_poses(recording, top) if recording.poses is None else recording
 
 
 def keyword(poses: Place | None) -> str | None:
@@ -90,9 +94,9 @@ def keyword(poses: Place | None) -> str | None:
     return word if poses is not None and word in (NO_POSES, ESTIMATED_POSES) and not Path(poses).exists() else None
 
 
-def _with_sensor(recording: Recording, profile: Sensor | None, name: str) -> Recording:
+def _with_sensor(recording: Recording, profile: Sensor | None, name: str, top: Path | None) -> Recording:
     timeline = recording.timeline
-    if profile is None and (file := find_sensor(timeline.paths[0])):
+    if profile is None and (file := find_sensor(timeline.paths[0], top)):
         profile, name = load_sensor(file), str(file)
         recording.files.append(file)
     if profile is None:
@@ -124,9 +128,9 @@ def _with_poses_from(recording: Recording, source: Path, topics: Sequence[str] |
     return replace(found, files=[*found.files, source])
 
 
-def _with_found_poses(recording: Recording) -> Recording:
+def _with_found_poses(recording: Recording, top: Path | None) -> Recording:
     """Nobody asked for these files, so one that does not fit stops nothing."""
-    for source in find_poses(recording.timeline.paths[0]):
+    for source in find_poses(recording.timeline.paths[0], top):
         try:
             return _with_poses_from(recording, source)
         except EdgekitError as error:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from .companions import ARGOVERSE2_POSES
 from .files import blame, check_file, first_existing, list_files, number, numbers, read_json, read_rows
 from .scans import drive_folders, map_npy
 from .timeline import TIME_FILES, Timeline, read_times_us, select_rows, stamp_us, to_microseconds
+from .titled_poses import read_titled_poses
 from .trajectory import (
     MARGIN_US,
     RIGID_TOLERANCE,
@@ -21,8 +23,8 @@ from .trajectory import (
     Trajectory,
     poses_from_rows,
     rigid,
+    rotation_from_angles,
     rotation_from_quaternion,
-    rotations_from_vectors,
 )
 
 _TUM_COLUMNS = 8
@@ -75,6 +77,11 @@ def read_pose_file(path: Path) -> PoseFile:
         return PoseFile("Argoverse 2", trajectory.poses, trajectory.times_us.tolist())
     if path.suffix.lower() == ".npy":
         poses = _read_npy(path)
+    elif titled := list(read_titled_poses(path)):
+        poses = np.array([pose for *_, pose in titled])
+        if times_us := [t_us for _, t_us, _ in titled if t_us is not None]:
+            _check_order(times_us, [place for place, *_ in titled])
+            return PoseFile("TUM", poses, times_us)
     else:
         places, first_column, table = _read_table(path)
         if table.shape[1] == _TUM_COLUMNS:
@@ -118,7 +125,10 @@ def _read_table(path: Path) -> tuple[list[str], list[str], np.ndarray]:
             if rows and len(fields) != len(rows[0]):
                 raise ValueError(f"{len(fields)} values, but the rows above have {len(rows[0])}")
             if len(fields) not in (12, 16, _TUM_COLUMNS):
-                raise ValueError(f"{len(fields)} values, but a pose has 12 or 16 (KITTI) or 8 (TUM)")
+                raise ValueError(
+                    f"{len(fields)} values, but a pose has 12 or 16 (KITTI) or 8 (TUM); "
+                    "other columns need a title row, such as time,x,y,z,qx,qy,qz,qw"
+                )
             rows.append(np.array([number(field) for field in fields]))
         places.append(place)
         first_column.append(fields[0])
@@ -180,12 +190,17 @@ def _from_tum(places: list[str], times: list[str], table: np.ndarray) -> PoseFil
     for place, time in zip(places, times, strict=True):
         with blame(place):
             times_us.append(to_microseconds(time))
-            if len(times_us) > 1 and times_us[-1] < times_us[-2]:
-                raise ValueError("the time runs backwards")
+    _check_order(times_us, places)
     worst = int(np.abs(np.linalg.norm(table[:, 4:], axis=1) - 1).argmax())
     with blame(places[worst]):
         poses_from_rows(table[worst, 1:])
     return PoseFile("TUM", poses_from_rows(table[:, 1:]), times_us)
+
+
+def _check_order(times_us: list[int], places: list[str]) -> None:
+    for place, (before, after) in zip(places[1:], pairwise(times_us), strict=True):
+        if after < before:
+            raise EdgekitError(f"{place}: the time runs backwards")
 
 
 def _read_folder(path: Path, timeline: Timeline) -> np.ndarray:
@@ -227,9 +242,5 @@ def _read_oxts(folder: Path, files: list[Path], timeline: Timeline) -> np.ndarra
     poses = []
     for latitude_deg, longitude_deg, altitude_m, roll, pitch, yaw in rows:
         east_m, north_m = scale_m * np.radians(longitude_deg), scale_m * np.arcsinh(np.tan(np.radians(latitude_deg)))
-        poses.append(rigid(_turn(2, yaw) @ _turn(1, pitch) @ _turn(0, roll), [east_m, north_m, altitude_m]))
+        poses.append(rigid(rotation_from_angles(roll, pitch, yaw), [east_m, north_m, altitude_m]))
     return np.array(poses) @ np.linalg.inv(mount.rotation_and_translation())
-
-
-def _turn(axis: int, angle: float) -> np.ndarray:
-    return rotations_from_vectors(angle * np.eye(3)[axis])

@@ -15,15 +15,22 @@ from .files import check_file
 
 
 def read_tensors(path: Path, ports: Sequence[Mapping[str, Any]]) -> list[np.ndarray]:
-    """The arrays for a manifest's inputs, in their order. Nothing is unpickled."""
+    """The arrays for a manifest's inputs, in their order. Nothing is unpickled.
+
+    A model of one input also takes an array without a name: np.save's, or the only one of np.savez.
+    """
     check_file(path)
+    kind = ".npy" if path.suffix.lower() == ".npy" else ".npz"
     try:
+        if kind == ".npy":
+            return checked_inputs(ports, {ports[0]["name"]: np.load(path, allow_pickle=False)})
         with path.open("rb") as data, np.lib.npyio.NpzFile(data, allow_pickle=False) as file:
-            return checked_inputs(ports, file)
+            unnamed = len(ports) == 1 and list(file) == ["arr_0"]
+            return checked_inputs(ports, {ports[0]["name"]: file["arr_0"]} if unnamed else file)
     except EdgekitError as error:
         raise EdgekitError(f"{path}: {error}") from None
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
-        raise EdgekitError(f"{path}: is cut short or not an .npz file of numbers ({error})") from None
+        raise EdgekitError(f"{path}: is cut short or not an {kind} file of numbers ({error})") from None
 
 
 def write_tensors(path: Path, arrays: Mapping[str, np.ndarray]) -> None:

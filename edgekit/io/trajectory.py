@@ -106,6 +106,12 @@ def rotation_vectors(rotations: np.ndarray) -> np.ndarray:
     return 2 * wxyz[:, 1:] / np.sinc(half / np.pi)[:, None]
 
 
+def rotation_from_angles(roll: float, pitch: float, yaw: float) -> np.ndarray:
+    """About the fixed x, y and z axes, in that order."""
+    about_x, about_y, about_z = rotations_from_vectors(np.diag([roll, pitch, yaw]))
+    return np.asarray(about_z @ about_y @ about_x)
+
+
 def rigid(rotation: np.ndarray, translation: ArrayLike) -> np.ndarray:
     """(..., 4, 4) from (..., 3, 3) and (..., 3)."""
     pose = np.zeros((*rotation.shape[:-2], 4, 4))

@@ -8,6 +8,7 @@ from tests.onnx_models import Model
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        (["model.pt"], "model.pt: holds weights, not a whole model; export"),
         (["lidr"], "unknown preset 'lidr' (did you mean 'lidar'?"),
         (["lidar", "--board", "x86-avx"], "unknown board 'x86-avx'"),
         (["lidar", "--set", "window.sweep=3"], "unknown key 'window.sweep'"),
