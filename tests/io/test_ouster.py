@@ -57,6 +57,14 @@ def test_late_doubled_and_lost_packets(tmp_path):
     assert recording.notes[0].startswith("1 of the scans lack packets")
 
 
+def test_the_rest_of_a_lost_packet_does_not_join_a_later_one_of_its_identity(tmp_path):
+    path = capture(tmp_path, sensor := Ouster())
+    early, late = (list(ip_packets(sensor.datagrams([frame]), mtu=1500)) for frame in range(2))  # both count from 0
+    between = ip_packets([(7503, bytes(48))] * 5000)
+    recording = open_recording(write_capture(path, [*early[1:], *between, *late]))
+    np.testing.assert_allclose(recording[1].points, sensor.points(1)[0], rtol=0, atol=1e-4)
+
+
 @pytest.mark.parametrize("name", ["drive.pcap", "drive.pcapng"])
 def test_a_cut_capture_yields_its_whole_scans(tmp_path, name):
     path = capture(tmp_path, sensor := Ouster(), name=name)

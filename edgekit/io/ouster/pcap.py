@@ -1,6 +1,7 @@
 """The UDP datagrams of a pcap or pcapng file, put together from their IP fragments."""
 
 import struct
+from collections import OrderedDict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -19,7 +20,8 @@ _IP6 = struct.Struct("!4xHBx16s16x")  # length of the payload, next header and s
 _IP6_FRAGMENT = struct.Struct("!BxHI")
 _UDP = struct.Struct("!2xHH2x")  # destination port and length
 _UDP_PROTOCOL, _FRAGMENT_PROTOCOL = 17, 44
-_MAX_UNFINISHED = 64  # datagrams: a lost fragment must not wait until its identity comes round again
+# Records that a datagram's fragments may span. One that has lost some must not wait until its identity comes round.
+_MAX_FRAGMENT_SPAN = 4096
 
 
 class Datagram(NamedTuple):
@@ -28,6 +30,13 @@ class Datagram(NamedTuple):
     source: bytes
     port: int
     payload: bytes
+
+
+class _Unfinished(NamedTuple):
+    record: int  # the number of its first, and where that starts:
+    start: int
+    pieces: dict[int, bytes]  # by offset
+    length: list[int]  # once its end has come
 
 
 class Capture:
@@ -45,23 +54,25 @@ class Capture:
 
     def datagrams(self, start: int | None = None, stop: int | None = None) -> Iterator[Datagram]:
         """Those between two records, or all."""
-        unfinished: dict[tuple[bytes, int], tuple[int, dict[int, bytes], list[int]]] = {}
+        unfinished = OrderedDict[tuple[bytes, int], _Unfinished]()
         start = (0 if self._has_blocks else _PCAP_HEADER_BYTES) if start is None else start
         with self.path.open("rb", buffering=2**16) as file:
             file.seek(start)
             records = self._blocks if self._has_blocks else self._records
-            for first, last, link, frame in records(file, start, stop or self.path.stat().st_size):
+            for number, (first, last, link, frame) in enumerate(records(file, start, stop or self.path.stat().st_size)):
                 if not (packet := self._udp_in(link, frame)):
                     continue
                 source, identity, offset, has_more, data = packet
                 if offset or has_more:
-                    first, pieces, length = unfinished.setdefault((source, identity), (first, {}, []))
+                    while unfinished and number - next(iter(unfinished.values())).record > _MAX_FRAGMENT_SPAN:
+                        unfinished.popitem(last=False)
+                    _, first, pieces, length = unfinished.setdefault(
+                        (source, identity), _Unfinished(number, first, {}, [])
+                    )
                     pieces[offset] = data
                     if not has_more:
                         length.append(offset + len(data))
                     if not length or sum(map(len, pieces.values())) != length[0]:
-                        if len(unfinished) > _MAX_UNFINISHED:
-                            del unfinished[next(iter(unfinished))]
                         continue
                     del unfinished[source, identity]
                     data = b"".join([pieces[at] for at in sorted(pieces)])

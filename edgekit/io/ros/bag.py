@@ -20,11 +20,7 @@ from .storage import MAX_MESSAGE_BYTES, Buffer, Message, Place, Storage, Topic, 
 WHOLE = MAX_MESSAGE_BYTES
 # What a compressed file may inflate to: so many times its size, or in any case so much.
 MAX_FILE_RATIO, FREE_FILE_BYTES = 100, 2**30
-_KINDS: dict[bytes, type[Storage]] = {
-    rosbag1.MAGIC: rosbag1.Rosbag1,
-    mcap.MAGIC: mcap.Mcap,
-    sqlite.MAGIC: sqlite.Sqlite,
-}
+_KINDS = (rosbag1.Rosbag1, mcap.Mcap, sqlite.Sqlite)
 _ZSTD = b"\x28\xb5\x2f\xfd"
 # What a recorder adds to the name of each part: ROS 1 the time, and both a number.
 _PART = re.compile(r"(_?\d{4}(-\d\d){5})?_\d+(?=\.[a-z3.]+$)")
@@ -56,11 +52,11 @@ class Bag:
     def _open(self, file: Path, copy: Path | None = None) -> Storage:
         check_file(file, MAX_RECORDING_BYTES)
         with (copy or file).open("rb") as stream:
-            start = stream.read(max(map(len, _KINDS)))
+            start = stream.read(max(len(kind.magic) for kind in _KINDS))
         if start.startswith(_ZSTD) and copy is None:
             return self._open(file, self._inflated_copy(file))
-        for magic, kind in _KINDS.items():
-            if start.startswith(magic):
+        for kind in _KINDS:
+            if start.startswith(kind.magic):
                 return kind(copy or file, file)
         raise EdgekitError(f"{file}: is empty or does not begin like a ROS 1 bag (version 2.0), MCAP or SQLite file")
 

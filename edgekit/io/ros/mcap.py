@@ -4,13 +4,13 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from .storage import IN_FILE, Chunk, ChunkedStorage, Message, Topic, Wants
+from .storage import IN_FILE, Chunk, ChunkedStorage, Declared, Message, Topic, Wants
 
-MAGIC = b"\x89MCAP0\r\n"
 _FOOTER, _SCHEMA, _CHANNEL, _MESSAGE, _CHUNK = 2, 3, 4, 5, 6
 _RECORD = struct.Struct("<BQ")  # kind and length
 _MESSAGE_START = struct.Struct("<H4xQ8x")  # channel and time of logging
-_CHUNK_START = struct.Struct("<16xQ4x")  # the inflated size
+_CHUNK_START = struct.Struct("<16xQI")  # the inflated size and its checksum
+_END = struct.Struct("<B8xQ12x8s")  # the footer's kind, where the summary begins, and the magic
 _MAX_NAME_BYTES = 2**16
 
 
@@ -24,21 +24,20 @@ def _read_name(stream: BinaryIO) -> str:
 
 
 class Mcap(ChunkedStorage):
-    format = "MCAP"
+    format, magic = "MCAP", b"\x89MCAP0\r\n"
 
-    def messages(self, wants: Wants) -> Iterator[Message]:
-        with self.path.open("rb") as file:
-            file.seek(len(MAGIC))
-            yield from self._walk(file, self.path.stat().st_size, IN_FILE, {}, {}, wants)
+    def _index_at(self, file: BinaryIO, size: int) -> int:
+        file.seek(max(size - _END.size, 0))
+        kind, summary, magic = _END.unpack(file.read(_END.size).ljust(_END.size))
+        return summary if (kind, magic) == (_FOOTER, self.magic) else 0
 
     def _chunk_at(self, file: BinaryIO, position: int) -> Chunk:
         file.seek(position + _RECORD.size)
-        (inflated,), codec, (stored,) = _unpack(file, _CHUNK_START), _read_name(file), _unpack(file, "<Q")
-        return Chunk(codec, file.tell(), stored, inflated)
+        (inflated, crc), codec, (stored,) = _unpack(file, _CHUNK_START), _read_name(file), _unpack(file, "<Q")
+        return Chunk(codec, file.tell(), stored, inflated, crc)
 
-    def _walk(
-        self, stream: BinaryIO, end: int, within: int, types: dict[int, str], topics: dict[int, Topic], wants: Wants
-    ) -> Iterator[Message]:
+    def _walk(self, stream: BinaryIO, end: int, within: int, declared: Declared, wants: Wants) -> Iterator[Message]:
+        topics, types = declared
         try:
             while (position := stream.tell()) < end or within == IN_FILE:  # a file must reach its footer
                 kind, length = _unpack(stream, _RECORD)
@@ -47,7 +46,7 @@ class Mcap(ChunkedStorage):
                     chunk = self._chunk_at(stream, position)
                     if not chunk.codec:
                         continue  # its records follow like any others
-                    yield from self._walk(*self._opened(stream, position, chunk), position, types, topics, wants)
+                    yield from self._walk(*self._opened(stream, position, chunk), position, declared, wants)
                 if stop > end or not kind:
                     raise EOFError
                 if kind == _MESSAGE and length >= _MESSAGE_START.size:

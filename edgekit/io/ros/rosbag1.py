@@ -6,9 +6,8 @@ from typing import BinaryIO
 
 from edgekit_runtime import EdgekitError
 
-from .storage import IN_FILE, MAX_CHUNK_BYTES, Chunk, ChunkedStorage, Message, Topic, Wants
+from .storage import IN_FILE, MAX_CHUNK_BYTES, Chunk, ChunkedStorage, Declared, Message, Topic, Wants
 
-MAGIC = b"#ROSBAG V2.0\n"
 _MESSAGE, _BAG_HEADER, _CHUNK, _CONNECTION = b"\2", b"\3", b"\5", b"\7"
 _MAX_HEADER_BYTES = 2**20
 
@@ -37,12 +36,17 @@ def _read_header(stream: BinaryIO) -> tuple[dict[bytes, bytes], int]:
 
 
 class Rosbag1(ChunkedStorage):
-    format = "ROS 1 bag"
+    format, magic = "ROS 1 bag", b"#ROSBAG V2.0\n"
 
-    def messages(self, wants: Wants) -> Iterator[Message]:
-        with self.path.open("rb") as file:
-            file.seek(len(MAGIC))
-            yield from self._walk(file, self.path.stat().st_size, IN_FILE, {}, wants)
+    def _index_at(self, file: BinaryIO, size: int) -> int:
+        file.seek(len(self.magic))
+        try:
+            fields, _ = _read_header(file)
+        except EOFError:
+            return 0
+        if fields.get(b"encryptor"):
+            raise EdgekitError(f"{self.shown}: is encrypted; decrypt it with 'rosbag decrypt'")
+        return _number(fields.get(b"index_pos", b""))
 
     def _chunk_at(self, file: BinaryIO, position: int) -> Chunk:
         file.seek(position)
@@ -52,9 +56,8 @@ class Rosbag1(ChunkedStorage):
             stored, inflated = min(self.path.stat().st_size - file.tell(), MAX_CHUNK_BYTES), MAX_CHUNK_BYTES
         return Chunk(fields[b"compression"].decode("latin-1"), file.tell(), stored, inflated)
 
-    def _walk(
-        self, stream: BinaryIO, end: int, within: int, topics: dict[bytes, Topic], wants: Wants
-    ) -> Iterator[Message]:
+    def _walk(self, stream: BinaryIO, end: int, within: int, declared: Declared, wants: Wants) -> Iterator[Message]:
+        topics = declared.topics
         try:
             while (position := stream.tell()) < end:
                 fields, length = _read_header(stream)
@@ -64,20 +67,18 @@ class Rosbag1(ChunkedStorage):
                         continue  # its records follow like any others
                     chunk = self._chunk_at(stream, position)
                     length = chunk.stored
-                    yield from self._walk(*self._opened(stream, position, chunk), position, topics, wants)
+                    yield from self._walk(*self._opened(stream, position, chunk), position, declared, wants)
                 if start + length > end:
                     raise EOFError
-                if kind == _MESSAGE and fields[b"conn"] in topics:
+                if kind == _MESSAGE and (topic := topics.get(_number(fields[b"conn"]))):
                     seconds, nanoseconds = struct.unpack("<II", fields[b"time"])
                     log_ns, place = seconds * 10**9 + nanoseconds, (within, start, length)
-                    yield self._message(stream, topics[fields[b"conn"]], log_ns, place, wants)
+                    yield self._message(stream, topic, log_ns, place, wants)
                 elif kind == _CONNECTION:
                     type_name = _fields(stream.read(min(length, _MAX_HEADER_BYTES)))[b"type"]
                     names = (name.decode(errors="replace") for name in (fields[b"topic"], type_name))
-                    topics[fields[b"conn"]] = Topic.of(next(names), next(names), "ros1")
+                    topics[_number(fields[b"conn"])] = Topic.of(next(names), next(names), "ros1")
                 elif kind == _BAG_HEADER:
-                    if fields.get(b"encryptor"):
-                        raise EdgekitError(f"{self.shown}: is encrypted; decrypt it with 'rosbag decrypt'")
                     self.is_cut = not 0 < _number(fields[b"index_pos"]) < end
                 stream.seek(start + length)
         except (EOFError, KeyError, struct.error):

@@ -10,14 +10,13 @@ from edgekit_runtime import EdgekitError
 
 from .storage import Buffer, Message, Place, Storage, Topic, Wants
 
-MAGIC = b"SQLite format 3\0"
 _SIZES = struct.Struct(">16xH10xI")  # of a page, and of the file in pages
 # Row by row: a cursor looks one row ahead, and would lose the last whole one of a cut file.
 _NEXT = "SELECT id, topic_id, timestamp, length(data) FROM messages WHERE id > ? ORDER BY id LIMIT 1"
 
 
 class Sqlite(Storage):
-    format = "ROS 2 bag"
+    format, magic = "ROS 2 bag", b"SQLite format 3\0"
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:

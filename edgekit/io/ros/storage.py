@@ -6,7 +6,9 @@ only in order. So the records are walked here, and the libraries decode the mess
 
 import bz2
 import io
+import zlib
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -50,6 +52,7 @@ class Storage(ABC):
     """One file of a bag."""
 
     format: str
+    magic: bytes
 
     def __init__(self, path: Path, shown: Path) -> None:
         self.path, self.shown = path, shown  # they differ for an inflated copy
@@ -75,6 +78,14 @@ class Chunk(NamedTuple):
     start: int  # of its data in the file
     stored: int
     inflated: int
+    crc: int = 0  # of what is inflated; 0 if the writer gave none
+
+
+class Declared(NamedTuple):
+    """By the numbers that a file gives them."""
+
+    topics: dict[int, Topic]
+    types: dict[int, str]
 
 
 class ChunkedStorage(Storage):
@@ -86,6 +97,23 @@ class ChunkedStorage(Storage):
 
     @abstractmethod
     def _chunk_at(self, file: BinaryIO, position: int) -> Chunk: ...
+
+    @abstractmethod
+    def _index_at(self, file: BinaryIO, size: int) -> int:
+        """Where the index begins that a recorder writes last, or 0."""
+
+    @abstractmethod
+    def _walk(self, stream: BinaryIO, end: int, within: int, declared: Declared, wants: Wants) -> Iterator[Message]: ...
+
+    def messages(self, wants: Wants) -> Iterator[Message]:
+        size, declared = self.path.stat().st_size, Declared({}, {})
+        with self.path.open("rb") as file:
+            # Only the index repeats what a topic's first chunk declares, and that chunk may be damaged.
+            if 0 < (index := self._index_at(file, size)) < size:
+                file.seek(index)
+                deque(self._walk(file, size, IN_FILE, declared, lambda _: 0), maxlen=0)
+            file.seek(len(self.magic))
+            yield from self._walk(file, size, IN_FILE, declared, wants)
 
     def read(self, place: Place) -> Buffer:
         position, start, length = place
@@ -111,7 +139,8 @@ class ChunkedStorage(Storage):
     def _opened(self, file: BinaryIO, position: int, chunk: Chunk) -> tuple[BinaryIO, int]:
         """A compressed chunk's records, and their length."""
         data = self._inflate(file, chunk)
-        if len(data) != chunk.inflated and file.tell() == chunk.start + chunk.stored and not self.is_cut:
+        is_whole = len(data) == chunk.inflated and (not chunk.crc or zlib.crc32(data) == chunk.crc)
+        if not is_whole and file.tell() == chunk.start + chunk.stored and not self.is_cut:
             self.damaged_chunks.add(position)
             data = b""
         return io.BytesIO(data), len(data)

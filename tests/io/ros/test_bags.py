@@ -212,6 +212,23 @@ def test_a_damaged_chunk_costs_only_its_own_messages(tmp_path):
     assert "damaged" in recording.notes[0]
 
 
+@pytest.mark.parametrize(("kind", "start"), [("mcap-zstd", b"\x28\xb5\x2f\xfd"), ("ros1-lz4", b"\x04\x22\x4d\x18")])
+def test_so_does_the_chunk_that_declares_the_topic(tmp_path, kind, start):
+    path = with_clouds(kind).write(tmp_path, chunk_bytes=1)
+    path.write_bytes(path.read_bytes().replace(start, bytes(4), 1))
+    recording = open_recording(path)
+    assert_clouds(recording, range(1, 6))
+    assert "damaged" in recording.notes[0]
+
+
+def test_a_chunk_that_inflates_to_other_points_is_left_out(tmp_path):
+    path = with_clouds("mcap-lz4").write(tmp_path, chunk_bytes=1)
+    path.write_bytes(path.read_bytes().replace(some_points(5)[50].tobytes(), bytes(16)))
+    recording = open_recording(path)
+    assert_clouds(recording, range(5))
+    assert "damaged" in recording.notes[0]
+
+
 @pytest.mark.parametrize("kind", ["ros1", "ros1-bz2", "sqlite", "mcap", "mcap-lz4"])
 def test_random_damage_is_read_or_refused(tmp_path, kind):
     messages = with_clouds(kind, frames=2, count=2).tf("/tf", START_NS, "odom", "lidar", np.eye(4))
