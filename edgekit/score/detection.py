@@ -10,6 +10,8 @@ import shapely
 from edgekit.io.frame_labels import CLASSES, FrameLabels, in_footprint
 from edgekit_runtime import Box
 
+from .matching import mean_of_known
+
 
 @dataclass(frozen=True)
 class ClassScore:
@@ -66,9 +68,9 @@ class _Tally:
             matches=sum(self.hits),
             false_positives=len(self.hits) - sum(self.hits),
             median_iou=float(np.median(self.ious)) if self.ious else None,
-            heading_error_rad=_mean(self.headings_rad),
-            axis_error_rad=_mean([min(error, math.pi - error) for error in self.headings_rad]),
-            velocity_error_mps=_mean(self.velocities_mps),
+            heading_error_rad=mean_of_known(self.headings_rad),
+            axis_error_rad=mean_of_known([min(error, math.pi - error) for error in self.headings_rad]),
+            velocity_error_mps=mean_of_known(self.velocities_mps),
         )
 
 
@@ -111,7 +113,7 @@ class DetectionMetrics:
         classes = {name: tally.score() for name, tally in self._tallies.items()}
         return DetectionScore(
             classes=classes,
-            mean_ap=_mean([score.ap for score in classes.values() if score.ap is not None]),
+            mean_ap=mean_of_known([score.ap for score in classes.values()]),
             frames=self._frames,
             labels_left_out=sum(score.labels_left_out for score in classes.values()),
             match_distance_m=self.match_distance_m,
@@ -180,7 +182,3 @@ def _centers(boxes: Sequence[Box]) -> np.ndarray:
 
 def _distances_m(rows: Sequence[Box], columns: Sequence[Box]) -> np.ndarray:
     return np.linalg.norm(_centers(rows)[:, None, :2] - _centers(columns)[None, :, :2], axis=2)
-
-
-def _mean(values: Sequence[float]) -> float | None:
-    return float(np.mean(values)) if values else None

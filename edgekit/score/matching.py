@@ -1,6 +1,7 @@
-"""Greedy matching at many thresholds in one pass."""
+"""Greedy matching at many thresholds in one pass, and means of what the matches measure."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -19,3 +20,8 @@ def match_greedily(firsts: np.ndarray, seconds: np.ndarray, allowed: np.ndarray)
         second_used[second] |= mask
         taken.append(mask)
     return (np.array(taken, np.int64)[:, None] & bits) != 0
+
+
+def mean_of_known(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(np.mean(known)) if known else None

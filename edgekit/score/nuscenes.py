@@ -14,7 +14,7 @@ from edgekit_runtime import EdgekitError
 from edgekit_runtime.errors import unknown_name
 
 from .detection import count_points
-from .matching import match_greedily
+from .matching import match_greedily, mean_of_known
 from .nuscenes_format import CLASSES, CYCLES, MAX_BOXES, attributes_of, best_boxes, to_global, with_nuscenes_names
 from .results import Boxes, BoxTable, labelled_frames, note_other_classes
 
@@ -103,7 +103,7 @@ def score_nuscenes(
     if not scores:
         raise EdgekitError(f"no label in range is of the classes {', '.join(names)}")
 
-    errors = {name: _mean([score.errors[name] for score in scores.values()]) for name in ERRORS}
+    errors = {name: mean_of_known([score.errors[name] for score in scores.values()]) for name in ERRORS}
     mean_ap = float(np.mean([score.ap for score in scores.values()]))
     merits = [max(1 - error, 0.0) for error in errors.values() if error is not None]
     nds = (_AP_WEIGHT * mean_ap + sum(merits)) / (_AP_WEIGHT + len(merits))
@@ -237,8 +237,3 @@ def _mean_error(errors: np.ndarray, scores: np.ndarray, thresholds: np.ndarray) 
         return 1.0
     running = np.nancumsum(errors) / np.cumsum(~np.isnan(errors)).clip(1)
     return float(np.interp(reached, scores[::-1], running[::-1]).mean())
-
-
-def _mean(values: list[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return float(np.mean(known)) if known else None
