@@ -16,7 +16,7 @@ from edgekit.io import open_events, open_recording, read_event_labels
 from edgekit.io.survey import check_recording
 from edgekit_export.torch_export import export_onnx
 from edgekit_runtime.event_stages import EventFilter
-from edgekit_runtime.native import constants, ffi, host_library, pointer
+from edgekit_runtime.native import ffi, host_library, pointer
 from edgekit_runtime.stages import SLACK, CloudView
 
 TESTS = Path(__file__).parent
@@ -58,7 +58,7 @@ def test_a_network_that_gives_nan_is_an_error_and_the_next_frame_is_whole(lidar_
     faults, points = [value], open_recording(short_drive)[0].points
     with edgekit.load(lidar_bundle, on_begin=spoil) as pipeline:
         place = [port["name"] for port in pipeline.manifest["outputs"]].index("heatmap_0")
-        heatmap = pipeline._views[constants.EDGEKIT_OUTPUT][place]
+        heatmap = pipeline._ports.outputs[place]
         spoilt, whole = pipeline.push_scan(points), pipeline.push_scan(points)
     assert (spoilt.status, spoilt.boxes, whole.status) == ("error", [], "on_time") and whole.boxes
 

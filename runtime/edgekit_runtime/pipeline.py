@@ -4,45 +4,30 @@ from __future__ import annotations
 
 import functools
 import itertools
-import logging
 import os
-import threading
 import weakref
-from collections import Counter
 from typing import Any, Callable, Mapping, Sequence, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .boxes import EventBox
-from .bundle import COMPLETED, read_manifest
+from .bundle import read_manifest
 from .cameras import CameraSource, CameraView, load_camera
+from .configuration import Hook, hook_callback, scheduling_fields, sensor_for
 from .errors import EdgekitError, unknown_name
 from .event_lane import EventLane, event_counters
-from .formats import MOTION, SCHEDULER, require, sensor_as_used, supports, too_old
-from .frames import Frame, point_rows
-from .native import (
-    bundle_library,
-    check,
-    constants,
-    ffi,
-    new_arena,
-    new_struct,
-    pointer,
-    sensor_struct,
-    struct_size,
-)
-from .placement import LANES, Placement, board_defaults, refusals
-from .profiling import RESTARTS, STATUSES, Layer, Span, percentile_us, read_frame_counts, read_layers, read_spans
-from .scans import ScanView, pose_array, whole_us
+from .formats import MOTION, SCHEDULER, require
+from .frame_lane import FrameLane
+from .frames import Frame
+from .native import bundle_library, check, constants, ffi, new_arena, new_struct, struct_size
+from .placement import LANES, Placement, refusals
+from .profiling import Layer, Span, percentile_us, read_frame_counts, read_layers, read_spans
 from .sensors import Sensor, load_sensor
-from .tensors import aligned_like, checked_inputs, port_array
+from .tensors import Ports, checked_inputs
 
 MAX_THREADS = constants.EDGEKIT_MAX_THREADS
-MAX_BUDGET_S = 1000
-INPUT, OUTPUT = constants.EDGEKIT_INPUT, constants.EDGEKIT_OUTPUT
 NO_CAMERA = "events need their sensor's size: load the bundle with event_size=(width, height) or camera="
-UNFINISHED = "a frame has begun: call step until it gives the result, or reset"
 TAKES = {
     "lidar": "this bundle takes scans: call push_scan",
     "events": "this bundle takes events: call push_events",
@@ -50,8 +35,6 @@ TAKES = {
 }
 
 Answer = TypeVar("Answer")
-# Takes the step's name, and the kernel's index and name; both are None for the step as a whole.
-Hook = Callable[[str, "int | None", "str | None"], None]
 
 
 def _destroy(library: Any, handle: Any, owner_pid: int, *_kept_alive: Any) -> None:
@@ -102,52 +85,37 @@ class Pipeline:
         if self.manifest["kind"] == "events" and self.camera is None:
             raise EdgekitError(NO_CAMERA)
 
-        c_sensor = _sensor(self.manifest, load_sensor(sensor))
         self._counters = {"hook_errors": 0}
-        self._statuses: Counter[str] = Counter()  # where the core does not count them, or is gone
         hooks = {name: hook for name, hook in (("on_begin", on_begin), ("on_end", on_end)) if hook}
-        callbacks = {name: _hook(hook, self._steps, self.kernels, self._counters) for name, hook in hooks.items()}
+        fields = {name: hook_callback(hook, self._steps, self.kernels, self._counters) for name, hook in hooks.items()}
         if clock_ns:
-            callbacks["clock_ns"] = ffi.callback("int64_t(void *)", lambda _user: clock_ns())
-        usual_threads, fast_cpus = board_defaults(self.manifest, lambda: os.sched_getaffinity(0))
-        threads = threads or usual_threads
-        placement = (placement or Placement()).within(fast_cpus) if fast_cpus else placement
-        scheduling = _scheduling(frame_budget_ms, placement, trace_spans)
-        if scheduling:
-            require(self.manifest, SCHEDULER, "frame_budget_ms, placement or trace_spans")
-        fields = {"threads": threads, "sensor": c_sensor, "realtime": realtime, **callbacks, **scheduling}
+            fields["clock_ns"] = ffi.callback("int64_t(void *)", lambda _user: clock_ns())
+        fields.update(scheduling_fields(self.manifest, threads, frame_budget_ms, placement, trace_spans))
+        fields.update(sensor=sensor_for(self.manifest, load_sensor(sensor)), realtime=realtime)
+        self._create(descriptor, fields)
+
+        lane_pid = os.getpid() if self.camera and realtime and fields["threads"] > 1 else None
+        self._frame_threads = fields["threads"] - (lane_pid is not None)
+        self._open_handle = functools.partial(_open_handle, self._finalizer, self._handle, lane_pid)
+        self._ports = Ports(c, self._handle, self.manifest)
+        self._frames = FrameLane(c, self._open_handle, self.manifest, self._ports)
+        self._events = EventLane(c, self._open_handle, self.manifest.get("events", {}).get("classes", ()))
+
+    def _create(self, descriptor: Any, fields: Mapping[str, Any]) -> None:
+        c = self.library
         config = new_struct("edgekit_config", **fields, struct_size=struct_size(self.manifest, "edgekit_config"))
         if self.camera:
-            c_camera = CameraView(self.camera)
-            config.camera = c_camera.struct
+            camera = CameraView(self.camera)
+            config.camera = camera.struct
         size, handle = ffi.new("size_t *"), ffi.new("edgekit_pipeline **")
         check(c, c.edgekit_arena_bytes(descriptor, config, size))
         arena = new_arena(size[0], huge_pages=self.manifest["kind"] == "events")  # events reach all over it
         _check_created(c, descriptor, c.edgekit_create(descriptor, config, arena, size[0], handle))
         self._handle = handle[0]
-        self._finalizer = weakref.finalize(self, _destroy, c, handle[0], os.getpid(), arena, callbacks)
-        self._lock = threading.RLock()
-        lane_pid = os.getpid() if self.camera and realtime and threads > 1 else None
-        self._open_handle = functools.partial(_open_handle, self._finalizer, handle[0], lane_pid)
-        self._events = EventLane(c, self._open_handle, self.manifest.get("events", {}).get("classes", ()))
-        self._views = [
-            [self._view(direction, index, port) for index, port in enumerate(self.manifest[ports])]
-            for direction, ports in ((INPUT, "inputs"), (OUTPUT, "outputs"))
-        ]
-        outputs = [port["name"] for port in self.manifest["outputs"]]
-        self._completed = outputs.index(COMPLETED) if "completion" in self.manifest else None
-        self._frame_threads = threads - (lane_pid is not None)
-        self._scan_size, self._frame_size = (
-            struct_size(self.manifest, f"edgekit_{name}") for name in ("scan", "frame")
-        )
-        self._offers: dict[Any, ScanView] = {}
-        self._begun: ScanView | None = None
-        self._has_poses = False
-        self._cursor = ffi.new("edgekit_trace_cursor *")
-        self._side_lock = threading.RLock()  # for the calls that wait for neither lane
+        self._finalizer = weakref.finalize(self, _destroy, c, handle[0], os.getpid(), arena, fields)
 
     def close(self) -> None:
-        with self._lock, self._events.lock, self._side_lock:
+        with self._frames.lock, self._events.lock, self._frames.side_lock:
             self._frame_counters()
             self._finalizer()
 
@@ -162,12 +130,7 @@ class Pipeline:
 
         A scan without a pose gets one from these, through the sensor's mounting and clock offset.
         """
-        self._require_scans()
-        require(self.manifest, MOTION, "push_pose")
-        matrix = ffi.from_buffer("double[]", pose_array(pose))
-        with self._side_lock:
-            check(self.library, self.library.edgekit_push_pose(self._open_handle(), matrix, whole_us(t_us)))
-            self._has_poses = True
+        self._frame_lane().push_pose(pose, t_us)
 
     def push_scan(
         self,
@@ -185,10 +148,8 @@ class Pipeline:
         time.monotonic_ns, or else from the call. `offsets_s`, each point's time from `t_us`, de-skews it, as does a
         structured array's time field. `height_m` is the height over the ground, if an altimeter knows it.
         """
-        scan = self._scan(points, pose, t_us, arrival_ns, offsets_s, height_m)
-        frame = new_struct("edgekit_frame", struct_size=self._frame_size)
-        with self._lock:
-            return self._result(self.library.edgekit_push_scan(self._idle_handle(), scan.struct, frame), frame, scan)
+        lane = self._frame_lane()
+        return lane.push(lane.scan(points, pose, t_us, arrival_ns, offsets_s, height_m))
 
     def offer_scan(
         self,
@@ -203,29 +164,13 @@ class Pipeline:
         """Leaves a copy of the scan for `next_frame`, at once. One that was still waiting is dropped for it."""
         require(self.manifest, SCHEDULER, "offer_scan")
         pose, offsets_s = (None if array is None else np.array(array) for array in (pose, offsets_s))
-        scan = self._scan(np.array(points), pose, t_us, arrival_ns, offsets_s, height_m)
-        stale = ffi.new("edgekit_scan **")
-        with self._side_lock:
-            check(self.library, self.library.edgekit_offer_scan(self._open_handle(), scan.struct, stale))
-            self._offers[scan.struct] = scan
-            if stale[0]:
-                del self._offers[stale[0]]
+        lane = self._frame_lane()
+        lane.offer(lane.scan(np.array(points), pose, t_us, arrival_ns, offsets_s, height_m))
 
     def next_frame(self, timeout_s: float = 1.0) -> Frame | None:
         """Runs the chain on the newest offered scan. None if none comes in time."""
         require(self.manifest, SCHEDULER, "next_frame")
-        if not 0 <= timeout_s <= MAX_BUDGET_S:
-            raise EdgekitError(f"timeout_s must be from 0 to {MAX_BUDGET_S}, not {timeout_s}")
-        c, taken = self.library, ffi.new("edgekit_scan **")
-        frame = new_struct("edgekit_frame", struct_size=self._frame_size)
-        with self._lock:
-            status = c.edgekit_next_frame(self._idle_handle(), round(timeout_s * 1e9), taken, frame)
-            if not taken[0]:
-                check(c, c.EDGEKIT_OK if status == c.EDGEKIT_NO_SCAN else status)
-                return None
-            with self._side_lock:
-                scan = self._offers.pop(taken[0])
-            return self._result(status, frame, scan)
+        return self._frames.next_frame(timeout_s)
 
     def begin_scan(
         self,
@@ -239,72 +184,17 @@ class Pipeline:
     ) -> None:
         """Begins a frame for `step`, so that one loop can serve events meanwhile. The points are not copied."""
         require(self.manifest, MOTION, "begin_scan")
-        scan = self._scan(points, pose, t_us, arrival_ns, offsets_s, height_m)
-        with self._lock:
-            check(self.library, self.library.edgekit_begin_frame(self._idle_handle(), scan.struct))
-            self._begun = scan
+        lane = self._frame_lane()
+        lane.begin(lane.scan(points, pose, t_us, arrival_ns, offsets_s, height_m))
 
     def step(self, slice_us: float = 0.0) -> Frame | None:
         """Works on the frame that has begun for about so long, and at least for one piece. None until it has ended."""
-        if not 0 <= slice_us <= 1e6 * MAX_BUDGET_S:
-            raise EdgekitError(f"slice_us must be from 0 to {10**6 * MAX_BUDGET_S:,}, not {slice_us}")
-        c, frame = self.library, new_struct("edgekit_frame")
-        with self._lock:
-            handle, scan = self._open_handle(), self._begun
-            if scan is None:
-                raise EdgekitError("no frame has begun: call begin_scan first")
-            status = c.edgekit_step_frame(handle, round(1000 * slice_us), frame)
-            if status == c.EDGEKIT_IN_PROGRESS:
-                return None
-            if status != c.EDGEKIT_WRONG_STATE:
-                self._begun = None
-            return self._result(status, frame, scan)
+        return self._frames.step(slice_us)
 
-    def _idle_handle(self) -> Any:
-        handle = self._open_handle()
-        if self._begun:
-            raise EdgekitError(UNFINISHED)
-        return handle
-
-    def _require_scans(self) -> None:
+    def _frame_lane(self) -> FrameLane:
         if self.manifest["kind"] == "events":
             raise EdgekitError(TAKES["events"])
-
-    def _scan(
-        self,
-        points: ArrayLike,
-        pose: ArrayLike | None,
-        t_us: int | None,
-        arrival_ns: int,
-        offsets_s: ArrayLike | None,
-        height_m: float | None,
-    ) -> ScanView:
-        self._require_scans()
-        if t_us is None and (pose is not None or self._has_poses):
-            raise EdgekitError("a scan with a pose needs its time, t_us")
-        scan = ScanView(points, pose, t_us, offsets_s, rows_only=not supports(self.manifest, MOTION))
-        scan.struct.struct_size = self._scan_size
-        if arrival_ns:
-            require(self.manifest, SCHEDULER, "arrival_ns")
-            scan.struct.arrival_ns = int(arrival_ns)
-        if scan.has_times:
-            require(self.manifest, MOTION, "de-skewing by the points' times")
-        if height_m is not None:
-            require(self.manifest, MOTION, "height_m")
-            if not 0 < height_m < 1e6:
-                raise EdgekitError(f"height_m must be positive, or None to measure it, not {height_m}")
-            scan.struct.height_m = height_m
-        return scan
-
-    def _result(self, status: int, frame: Any, scan: ScanView) -> Frame:
-        if status != self.library.EDGEKIT_NOT_FINITE:  # that one is the frame's status, not the caller's fault
-            check(self.library, status)
-        boxes = ffi.buffer(frame.boxes, frame.box_count * ffi.sizeof("edgekit_box"))
-        completed = point_rows(b"") if self._completed is None else self._output(self._completed)
-        result = Frame.from_c(frame, boxes, self.manifest, completed, scan.struct.t_us)
-        if not supports(self.manifest, SCHEDULER):
-            self._statuses[result.status] += 1
-        return result
+        return self._frames
 
     def push_events(self, events: ArrayLike) -> None:
         """Takes a structured array with fields t (microseconds), x, y and p, or those as four columns."""
@@ -325,9 +215,9 @@ class Pipeline:
 
     def reset(self) -> None:
         """Forgets earlier scans, poses and events."""
-        with self._lock, self._events.lock:
+        with self._frames.lock, self._events.lock:
             check(self.library, self.library.edgekit_reset(self._open_handle()))
-            self._begun, self._has_poses = None, False
+            self._frames.forget()
 
     def join_lane(self, lane: str) -> None:
         """Gives the calling thread the processors and the priority of "frames" or "events"."""
@@ -345,15 +235,8 @@ class Pipeline:
         return {**self._frame_counters(), **self._counters, **events}
 
     def _frame_counters(self) -> dict[str, int]:
-        faults = {}
-        with self._side_lock:
-            if supports(self.manifest, SCHEDULER) and self._finalizer.alive:
-                counts = read_frame_counts(self.library, self._handle)
-                self._statuses = Counter(dict(zip(STATUSES, counts.statuses)))
-                faults = {f"{name}s": count for name, count in zip(RESTARTS, counts.restarts) if name}
-                faults.update(silences=counts.silences, spans_lost=self._cursor.lost)
-            by_status = {f"frames_{status}": self._statuses[status] for status in STATUSES}
-        return {"frames": sum(by_status.values()), **by_status, **faults}
+        with self._frames.side_lock:
+            return self._frames.counters(self._handle if self._finalizer.alive else None)
 
     def frame_latency_us(self, percentile: float = 99.0) -> float:
         """From a scan's arrival to its result, over the frames that ran, rounded up by at most 6%."""
@@ -366,11 +249,12 @@ class Pipeline:
 
     def read_trace(self) -> list[Span]:
         """The steps and kernels that have ended since the last call, as far as the ring still holds them."""
-        return self._ask("read_trace", lambda c, handle: read_spans(c, handle, self._cursor, self._steps, self.kernels))
+        cursor = self._frames.cursor
+        return self._ask("read_trace", lambda c, handle: read_spans(c, handle, cursor, self._steps, self.kernels))
 
     def _ask(self, feature: str, call: Callable[[Any, Any], Answer]) -> Answer:
         require(self.manifest, SCHEDULER, feature)
-        with self._side_lock:
+        with self._frames.side_lock:
             return call(self.library, self._open_handle())
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
@@ -378,58 +262,18 @@ class Pipeline:
         if self.manifest["kind"] != "onnx":
             raise EdgekitError(TAKES[self.manifest["kind"]])
         arrays = checked_inputs(self.manifest["inputs"], inputs)
-        c = self.library
-        with self._lock:
-            handle = self._open_handle()
-            # Each run binds afresh, so the core never follows a pointer from an earlier one.
-            for index, (port, view, array) in enumerate(zip(self.manifest["inputs"], self._views[INPUT], arrays)):
-                if port["bindable"]:
-                    arrays[index] = np.require(array, requirements=("C", "ALIGNED"))
-                    check(c, c.edgekit_bind_tensor(handle, INPUT, index, pointer("void", arrays[index])))
-                    continue
-                if port["count"]:
-                    check(c, c.edgekit_set_rows(handle, index, len(array)))
-                view[slice(len(array)) if port["count"] else ...] = array
-            ports = self.manifest["outputs"]
-            bound = {i: aligned_like(self._views[OUTPUT][i]) for i, port in enumerate(ports) if port["bindable"]}
-            for index, array in bound.items():
-                check(c, c.edgekit_bind_tensor(handle, OUTPUT, index, pointer("void", array)))
-            check(c, c.edgekit_run(handle))
-            return {port["name"]: bound[i] if i in bound else self._output(i) for i, port in enumerate(ports)}
+        with self._frames.lock:
+            self._open_handle()
+            return self._ports.run(arrays)
 
     def outputs(self) -> dict[str, NDArray[Any]]:
         """Copies of the networks' raw outputs for the last scan, and as "event_head" for the events so far."""
         if self.manifest["kind"] == "onnx":
             raise EdgekitError(TAKES["onnx"])
-        with self._lock:
-            self._idle_handle()
-            outputs = {port["name"]: self._output(index) for index, port in enumerate(self.manifest["outputs"])}
+        with self._frames.lock:
+            self._frames.idle_handle()
+            outputs = {port["name"]: self._ports.output(index) for index, port in enumerate(self.manifest["outputs"])}
         return {**outputs, "event_head": self._events.head()} if self.camera else outputs
-
-    def _output(self, index: int) -> NDArray[Any]:
-        view = self._views[OUTPUT][index]
-        return (view[: self._tensor(OUTPUT, index).rows] if self.manifest["outputs"][index]["count"] else view).copy()
-
-    def _tensor(self, direction: int, index: int) -> Any:
-        tensor = new_struct("edgekit_tensor")
-        check(self.library, self.library.edgekit_get_tensor(self._handle, direction, index, tensor))
-        return tensor
-
-    def _view(self, direction: int, index: int, port: Mapping[str, Any]) -> NDArray[Any]:
-        """A tensor's place in the arena, at capacity."""
-        tensor = self._tensor(direction, index)
-        return port_array(port, ffi.buffer(tensor.data, tensor.max_rows * tensor.row_bytes), tensor.max_rows)
-
-
-def _sensor(manifest: Mapping[str, Any], sensor: Sensor) -> Any:
-    if sensor.levelling == "pose":
-        require(manifest, MOTION, "levelling")
-    used = sensor_as_used(manifest, sensor)
-    if used.beam_deg != sensor.beam_deg:
-        logging.getLogger("edgekit").warning("the beams are taken as even: %s", too_old(manifest, "beam_deg"))
-    struct = sensor_struct(used)
-    struct.struct_size = struct_size(manifest, "edgekit_sensor")
-    return struct
 
 
 def _check_created(c: Any, descriptor: Any, status: int) -> None:
@@ -445,34 +289,6 @@ def _checked_percentile(percentile: float) -> float:
     if not 0 < percentile <= 100:
         raise EdgekitError(f"the percentile must be above 0 and at most 100, not {percentile}")
     return percentile
-
-
-def _scheduling(frame_budget_ms: float | None, placement: Placement | None, trace_spans: int | None) -> dict[str, int]:
-    """The fields of an edgekit_config that were asked for."""
-    fields = placement.fields() if placement else {}
-    if frame_budget_ms is not None:
-        if not 1e-3 <= frame_budget_ms <= 1000 * MAX_BUDGET_S:
-            raise EdgekitError(f"frame_budget_ms must be from 0.001 to {1000 * MAX_BUDGET_S:,}, not {frame_budget_ms}")
-        fields["frame_budget_ns"] = round(frame_budget_ms * 1e6)
-    if trace_spans is not None:
-        if not 0 <= trace_spans <= constants.EDGEKIT_MAX_TRACE_SPANS:
-            raise EdgekitError(
-                f"trace_spans must be from 0 to {constants.EDGEKIT_MAX_TRACE_SPANS:,}, not {trace_spans}"
-            )
-        fields["trace_spans"] = int(trace_spans) or -1
-    return fields
-
-
-def _hook(hook: Hook, steps: Sequence[str], kernels: Sequence[str], counters: dict[str, int]) -> Any:
-    def call(_user: Any, step: int, kernel: int) -> None:
-        try:
-            hook(steps[step], *((None, None) if kernel < 0 else (kernel, kernels[kernel])))
-        except Exception:
-            counters["hook_errors"] += 1
-            if counters["hook_errors"] == 1:  # it may well fail for every kernel of every frame
-                logging.getLogger("edgekit").exception("a hook raised; the chain goes on, and counts hook_errors")
-
-    return ffi.callback("edgekit_hook", call)
 
 
 load = Pipeline

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .errors import EdgekitError, unknown_name
-from .native import constants
+from .native import check, constants, ffi, new_struct, pointer
 
 ALIGNMENT = constants.EDGEKIT_ALIGNMENT
+INPUT, OUTPUT = constants.EDGEKIT_INPUT, constants.EDGEKIT_OUTPUT
 
 
 def aligned_like(array: NDArray[Any]) -> NDArray[Any]:
@@ -51,3 +52,45 @@ def checked_inputs(ports: Sequence[Mapping[str, Any]], inputs: Mapping[str, Arra
             raise EdgekitError(f"input '{name}' must be {port['dtype']}, which cannot hold these {array.dtype} values")
         arrays.append(typed)
     return arrays
+
+
+class Ports:
+    """The tensors in a pipeline's arena, at capacity. The caller keeps the pipeline open, and idle."""
+
+    def __init__(self, library: Any, handle: Any, manifest: Mapping[str, Any]) -> None:
+        self._library, self._handle = library, handle
+        self._input_ports, self._output_ports = manifest["inputs"], manifest["outputs"]
+        self.inputs = [self._view(INPUT, index, port) for index, port in enumerate(self._input_ports)]
+        self.outputs = [self._view(OUTPUT, index, port) for index, port in enumerate(self._output_ports)]
+
+    def run(self, arrays: list[NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        """Each run binds afresh, so the core never follows a pointer from an earlier one."""
+        c, handle = self._library, self._handle
+        for index, (port, view, array) in enumerate(zip(self._input_ports, self.inputs, arrays)):
+            if port["bindable"]:
+                arrays[index] = np.require(array, requirements=("C", "ALIGNED"))
+                check(c, c.edgekit_bind_tensor(handle, INPUT, index, pointer("void", arrays[index])))
+                continue
+            if port["count"]:
+                check(c, c.edgekit_set_rows(handle, index, len(array)))
+            view[slice(len(array)) if port["count"] else ...] = array
+        ports = self._output_ports
+        bound = {index: aligned_like(self.outputs[index]) for index, port in enumerate(ports) if port["bindable"]}
+        for index, array in bound.items():
+            check(c, c.edgekit_bind_tensor(handle, OUTPUT, index, pointer("void", array)))
+        check(c, c.edgekit_run(handle))
+        return {port["name"]: bound[i] if i in bound else self.output(i) for i, port in enumerate(ports)}
+
+    def output(self, index: int) -> NDArray[Any]:
+        """A copy of the rows that the last run gave."""
+        view = self.outputs[index]
+        return (view[: self._tensor(OUTPUT, index).rows] if self._output_ports[index]["count"] else view).copy()
+
+    def _tensor(self, direction: int, index: int) -> Any:
+        tensor = new_struct("edgekit_tensor")
+        check(self._library, self._library.edgekit_get_tensor(self._handle, direction, index, tensor))
+        return tensor
+
+    def _view(self, direction: int, index: int, port: Mapping[str, Any]) -> NDArray[Any]:
+        tensor = self._tensor(direction, index)
+        return port_array(port, ffi.buffer(tensor.data, tensor.max_rows * tensor.row_bytes), tensor.max_rows)

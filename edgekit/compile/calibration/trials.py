@@ -31,7 +31,7 @@ class TrialBundle(Pipeline):
     def replay(self, shots: Iterable[Shot], reduced: Collection[int]) -> Iterator["Seen"]:
         self.reset()
         for shot in shots:
-            self._views[0][-1][:] = self.switches(reduced)  # a run may reuse their memory
+            self._ports.inputs[-1][:] = self.switches(reduced)  # a run may reuse their memory
             frame = self.push_scan(shot.points, shot.pose, shot.t_us)
             yield Seen(shot, frame.status, frame.boxes)
 
@@ -129,8 +129,11 @@ class BoxTrial(ScanTrial):
         self.expected_score = self.score(self.expected)
 
     def compare(self, reduced: Collection[int], quickly: bool) -> Closeness:
-        closeness, self.last = Closeness(), self.observe(reduced, quickly)
-        for seen, wanted in zip(self.last, self.expected, strict=False):
+        return self.closeness(self.observe(reduced, quickly))
+
+    def closeness(self, results: Sequence[Seen]) -> Closeness:
+        closeness = Closeness()
+        for seen, wanted in zip(results, self.expected, strict=False):
             if seen.outputs and wanted.outputs:
                 closeness.add_outputs(*_shared_rows(seen.outputs, wanted.outputs, len(self.detector.groups)))
             for group in self.detector.groups:
@@ -139,10 +142,11 @@ class BoxTrial(ScanTrial):
         return closeness
 
     def measures(self, reduced: Collection[int]) -> list[Measure]:
-        measures = super().measures(reduced)
+        results = self.observe(reduced, quickly=False)
+        measures = self.closeness(results).measures()
         if not self.expected_score:
             return measures
-        return [*measures, Measure("the loss of mAP", 1 - self.score(self.last) / self.expected_score, MAX_SCORE_LOSS)]
+        return [*measures, Measure("the loss of mAP", 1 - self.score(results) / self.expected_score, MAX_SCORE_LOSS)]
 
     def score(self, results: Sequence[Seen]) -> float:
         metrics = DetectionMetrics(name for name in CLASSES if name in self.detector.classes)
