@@ -81,6 +81,13 @@ class KernelBuilder:
         self._scratch_bytes = 0
         self._subroutines: list[Any] = []
 
+    def _index(self, value: Dim) -> Expr:
+        """In the type of loop variables and addresses."""
+        return index(value)
+
+    def _span(self, at: Dim, lanes: int) -> Expr:
+        return index(at) if lanes == 1 else tirx.Ramp(index(at), index(1), lanes)
+
     def _buffer(self, argument: Pointer | Scratch | str, dtype: str) -> Buffer:
         if argument not in self._buffers:
             self._buffers[argument] = tirx.decl_buffer([index(2**31)], dtype, "buffer", data_alignment=1)
@@ -135,10 +142,10 @@ class KernelBuilder:
     @contextlib.contextmanager
     def loop(self, extent: Dim, start: Dim = 0, kind: Any = tirx.ForKind.SERIAL) -> Iterator[Expr]:
         if isinstance(extent, int) and extent == 1:
-            yield index(start)
+            yield self._index(start)
             return
-        var = tirx.Var("i", "int64")
-        with self._block(lambda body: tirx.For(var, index(start), index(extent), kind, body)):
+        var = tirx.Var("i", dtype_of(self._index(0)))
+        with self._block(lambda body: tirx.For(var, self._index(start), self._index(extent), kind, body)):
             yield var
 
     def vector(self, width: int) -> contextlib.AbstractContextManager[Expr]:
@@ -171,10 +178,10 @@ class KernelBuilder:
 
     def store(self, buffer: Buffer, at: Dim, value: Expr) -> None:
         """A scalar, or a whole vector from `at` on."""
-        self.emit(tirx.BufferStore(buffer, value, [_span(at, value.ty.dtype.lanes)]))
+        self.emit(tirx.BufferStore(buffer, value, [self._span(at, value.ty.dtype.lanes)]))
 
     def load(self, buffer: Buffer, at: Dim, lanes: int = 1) -> Expr:
-        return tirx.BufferLoad(buffer, [_span(at, lanes)])
+        return tirx.BufferLoad(buffer, [self._span(at, lanes)])
 
     def prefetch(self, buffer: Buffer, at: Dim) -> None:
         """Into the second-level cache."""
@@ -215,10 +222,6 @@ class KernelBuilder:
         body = rewrite(body, tirx.Var, lambda var: self.integer(count) if (count := count_of(var)) else var)
         function = tirx.PrimFunc(list(self._parameters.values()), body)
         return Call(name, function, list(self._parameters), items, subroutines=self._subroutines, multiplies=multiplies)
-
-
-def _span(at: Dim, lanes: int) -> Expr:
-    return index(at) if lanes == 1 else tirx.Ramp(index(at), index(1), lanes)
 
 
 def unravel(flat: Expr, shape: Sequence[Dim]) -> list[Expr]:

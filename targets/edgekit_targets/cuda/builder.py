@@ -94,6 +94,14 @@ class GpuBuilder(KernelBuilder):
         self._starts: dict[Buffer, int] = {}  # of tensors, in elements from an aligned place
         self._halves: set[Buffer] = set()
 
+    def _index(self, value: Dim) -> Expr:
+        return narrowed(value)
+
+    def _span(self, at: Dim, lanes: int) -> Expr:
+        """TVM emits a vector access only where it sees the alignment."""
+        at = narrowed(at)
+        return at if lanes == 1 else tirx.Ramp((at >> (lanes.bit_length() - 1)) * lanes, narrowed(1), lanes)
+
     def memory(self, tensor: Tensor, dtype: str | None = None) -> Buffer:
         layout = tensor.layout
         if layout.storage in self.device.halves:
@@ -122,15 +130,6 @@ class GpuBuilder(KernelBuilder):
     def pointer(self, buffer: Buffer, at: Dim = 0) -> Expr:
         return tirx.address_of(self.load(buffer, at))
 
-    @contextlib.contextmanager
-    def loop(self, extent: Dim, start: Dim = 0, kind: int = tirx.ForKind.SERIAL) -> Iterator[Expr]:
-        if isinstance(extent, int) and extent == 1:
-            yield narrowed(start)
-            return
-        var = tirx.Var("i", "int32")
-        with self._block(lambda body: tirx.For(var, narrowed(start), narrowed(extent), kind, body)):
-            yield var
-
     def unrolled(self, extent: int) -> contextlib.AbstractContextManager[Expr]:
         """A loop whose variable may index registers."""
         return self.loop(extent, kind=tirx.ForKind.UNROLLED)
@@ -157,12 +156,6 @@ class GpuBuilder(KernelBuilder):
             element = self.let(item * self.threads + self.thread)
             with self.when(element < narrowed(total)):
                 yield element
-
-    def store(self, buffer: Buffer, at: Dim, value: Expr) -> None:
-        self.emit(tirx.BufferStore(buffer, value, [_span(at, value.ty.dtype.lanes)]))
-
-    def load(self, buffer: Buffer, at: Dim, lanes: int = 1) -> Expr:
-        return tirx.BufferLoad(buffer, [_span(at, lanes)])
 
     def registers(self, size: int, value: Expr) -> Buffer:
         buffer = self.local(size, dtype_of(value))
@@ -305,9 +298,3 @@ def packed(values: Sequence[Expr]) -> list[Expr]:
 
 def _choices(expr: Expr) -> list[Expr]:
     return [call for call in find(expr, tvm.ir.Call) if call_name(call) == "if_then_else"]
-
-
-def _span(at: Dim, lanes: int) -> Expr:
-    """TVM emits a vector access only where it sees the alignment."""
-    at = narrowed(at)
-    return at if lanes == 1 else tirx.Ramp((at >> (lanes.bit_length() - 1)) * lanes, narrowed(1), lanes)
