@@ -43,10 +43,7 @@ def find_gather_gemms(graph: Graph, board: Board) -> None:
         sparse = SparseConv(output, (source,), 1, conv.windows, weights, **lists[key])
         if depth >= MIN_NARROW_DEPTH or not conv.is_narrow:
             sparse.precision, sparse.switch = conv.precision, conv.switch
-        sparse.name, sparse.tiling = (
-            "sparse conv",
-            choose_pair_tiling(depth, weights.shape[-1], board, sparse.precision),
-        )
+        sparse.name, sparse.tiling = "sparse conv", choose_pair_tiling(sparse, board)
         graph.replace(conv, [sparse])
         writers[output] = sparse
 

@@ -13,7 +13,7 @@ from edgekit_runtime.errors import EdgekitError, unknown_name
 from edgekit_runtime.profiles import read_toml
 from edgekit_runtime.zig import host_cpu_features
 
-from .features import completed, usable, widest_vectors
+from .features import completed, has_separate_adders, usable, widest_vectors
 
 PROFILES = Path(__file__).parent / "boards"
 CPU_ONLY = "-cpu"  # after a Jetson's name
@@ -49,6 +49,7 @@ class Board(BaseModel):
     fast_cpus: tuple[Annotated[int, Field(ge=0, lt=MAX_CORES)], ...] = ()  # their numbers, if there are slow ones too
     clock_mhz: int | None = Field(None, ge=1)  # the highest
     fma_per_cycle: int = Field(2, ge=1, le=8)  # multiply-adds of whole vectors
+    separate_adders: bool = False  # as many vector additions can run beside those
     memory_mib: int | None = Field(None, ge=1)
     glibc: str = Field("2.27", pattern=r"^2\.(1[7-9]|[2-9]\d)$")  # the oldest that a bundle must run on
     gpu: Gpu | None = None
@@ -110,7 +111,8 @@ def host_board() -> Board:
     board = max(fitting, key=lambda board: board.vector_lanes)
     features = (*board.features, *usable(board.arch, host_cpu_features()))
     memory_mib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
-    return changed(board, {"features": features, "memory_mib": memory_mib}, "host")
+    own = {"features": features, "memory_mib": memory_mib, "separate_adders": has_separate_adders(host_cpu_features())}
+    return changed(board, own, "host")
 
 
 def load_board(name: str) -> Board:

@@ -39,8 +39,9 @@ class Space(ABC, Generic[Parameters]):
 
 
 def text_of(parameters: Any) -> str:
-    """As a tuning file holds them: tile=4x4 rows=6."""
-    values = ((item.name, getattr(parameters, item.name)) for item in dataclasses.fields(parameters))
+    """As a tuning file holds them: tile=4x4 rows=6. What has its default is left out."""
+    fields = [item for item in dataclasses.fields(parameters) if getattr(parameters, item.name) != item.default]
+    values = ((item.name, getattr(parameters, item.name)) for item in fields)
     return " ".join(f"{name}={'x'.join(map(str, v)) if isinstance(v, tuple) else v}" for name, v in values)
 
 

@@ -55,3 +55,8 @@ def llvm_extensions(arch: str, features: Iterable[str]) -> list[str]:
 def widest_vectors(arch: str, features: Iterable[str]) -> tuple[int, int]:
     """The float32 lanes of a vector register, and the number of those."""
     return {"x86-64-v4": (16, 32), "x86-64-v3": (8, 16), "generic": (4, 32)}.get(level_of(arch, features), (4, 16))
+
+
+def has_separate_adders(flags: Iterable[str]) -> bool:
+    """By all of a processor's flags. Only AMD's have SSE4A, and of those only Zen 5 and later have VP2INTERSECT."""
+    return {"sse4a", "avx512_vp2intersect"} <= set(flags)

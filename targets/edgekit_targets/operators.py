@@ -7,7 +7,7 @@ from typing import Any
 
 from tvm import tirx
 
-from .expr import Dim, Expr, Load, Ranges, Var, as_dim, find, new_var
+from .expr import Dim, Expr, Load, Ranges, Var, as_dim, ceil_div, find, new_var
 from .tensor import Array, Count, Tensor, capacity, count_of, ranges_of, tensors_in
 
 COMBINERS: dict[str, Callable[[Expr, Expr], Expr]] = {
@@ -164,6 +164,17 @@ class Window:
     upscale: int = 1
     crop: int = 0
 
+    def spacing(self, side: int) -> int:
+        """Between the positions of a tile with that side. Those that are a dilation apart share their inputs."""
+        return self.dilation if side > 1 else 1
+
+    def tiles(self, side: int) -> Dim:
+        return ceil_div(self.positions, side * self.spacing(side)) * self.spacing(side)
+
+    def tile_origin(self, side: int, number: Dim) -> Dim:
+        spacing = self.spacing(side)
+        return number * side if spacing == 1 else number // spacing * spacing * side + number % spacing
+
 
 @dataclass(frozen=True)
 class Tiling:
@@ -174,6 +185,7 @@ class Tiling:
     vectors: int  # of output channels in a register tile
     batch: int  # units that share each pass over the weights
     splits: int  # work items into which a batch's output channels are cut
+    paired: bool = False  # it trades multiplications for additions, as cpu.pairing says
 
 
 @dataclass(frozen=True)
@@ -230,8 +242,16 @@ class Conv(Operator):
         return self.precision not in ("fp32", "fp16")
 
     @property
+    def is_paired(self) -> bool:
+        return self.precision == "fp32" and self.tiling is not None and self.tiling.paired
+
+    @property
+    def scales_rows(self) -> bool:
+        return self.is_narrow or self.is_paired
+
+    @property
     def precision_suffix(self) -> str:
-        return "" if self.precision == "fp32" else f" {self.precision}"
+        return " paired" if self.is_paired else "" if self.precision == "fp32" else f" {self.precision}"
 
     @property
     def position_count(self) -> int:

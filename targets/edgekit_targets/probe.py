@@ -9,7 +9,7 @@ from edgekit_runtime import EdgekitError
 from edgekit_runtime.placement import cpu_list
 
 from .board import MAX_CORES, changed, known_boards
-from .features import LEVELS, level_of, usable, widest_vectors
+from .features import LEVELS, has_separate_adders, level_of, usable, widest_vectors
 
 CPUS = "sys/devices/system/cpu"
 # Prints SOURCE:LINE for each line. Paths are relative to the root folder.
@@ -120,6 +120,7 @@ def _processor(facts: Facts, arch: str, notes: list[str]) -> dict[str, Any]:
         "fast_cpus": fast if len(fast) < len(infos) and max(fast) < MAX_CORES else (),
         "clock_mhz": clock_mhz,
         "fma_per_cycle": fma_per_cycle,
+        "separate_adders": has_separate_adders(set.intersection(*flags)),
         **_caches(facts, fast[0], len(siblings[fast[0]]), notes),
     }
 

@@ -41,9 +41,13 @@ def test_any_tiling_gives_the_same_convolution(board, seed, tmp_path, monkeypatc
         first, second, outputs = (int(n) for n in rng.choice([1, 3, 8, 13, 16, 37, 64, 100], 3))
         x = m.op("Concat", *(m.input((batch, channels, height, width)) for channels in (first, second)), axis=1)
         kernel, strides = rng.choice([1, 2, 3, 3, 3, 5], 2).tolist(), rng.choice([1, 1, 2], 2).tolist()
-        y = m.conv(x, first + second, outputs, kernel, strides=strides, pads=rng.integers(0, 3, 4).tolist())
+        dilations = np.minimum(rng.choice([1, 1, 2, 3], 2), [(height - 1) // kernel[0], (width - 1) // kernel[1]]).clip(
+            1
+        )
+        settings = {"strides": strides, "dilations": dilations.tolist(), "pads": rng.integers(0, 3, 4).tolist()}
+        y = m.conv(x, first + second, outputs, kernel, **settings)
         m.output(m.op("Relu", m.op("Add", m.conv(y, outputs, outputs, relu=False), y)))
-    m.compile_and_check(tmp_path, board)
+    m.compile_and_check(tmp_path, board, [f"board.separate_adders={str(seed == 1).lower()}"])
 
 
 def test_epilogues_read_operands_of_any_layout(tmp_path):

@@ -15,6 +15,7 @@ from ..board import Board
 from ..expr import Expr, ceil_div
 from ..precisions import has_dot_products
 from ..tensor import Array
+from .pairing import ROW_PEAK, SIGNS
 
 # Instructions that add four products of bytes to each 32-bit lane, by the lanes of a vector.
 VNNI = {16: "llvm.x86.avx512.vpdpbusd.512", 8: "llvm.x86.avx512.vpdpbusd.256", 4: "llvm.x86.avx512.vpdpbusd.128"}
@@ -75,6 +76,7 @@ class Arithmetic:
     input_zero: int = 0  # added to each input
     slots: int = 1  # of the multipliers, for one multiply_add
     temporaries: int = 0  # registers
+    paired: bool = False
 
     @property
     def depth_per_word(self) -> int:
@@ -110,10 +112,13 @@ class Arithmetic:
 
 
 FLOAT = Arithmetic()
+PAIRED = Arithmetic(input_type="float32", input_limit=ROW_PEAK, temporaries=3, paired=True)
 
 
-def arithmetic_of(precision: str, board: Board) -> Arithmetic:
+def arithmetic_of(precision: str, board: Board, paired: bool = False) -> Arithmetic:
     """fp32; fp16, which only stores the weights so; half; int8; or int7, whose weights have a bit less."""
+    if precision == "fp32" and paired:
+        return PAIRED
     if precision in ("fp32", "fp16"):
         return Arithmetic(weight_type=precision.replace("fp", "float"))
     if precision == "half":
@@ -126,3 +131,8 @@ def arithmetic_of(precision: str, board: Board) -> Arithmetic:
     if precision == "int7" and board.arch == "x86_64":
         return integers(_dot_by_pairs, weight_limit=limit, input_zero=128, slots=2, temporaries=2)
     return integers(_dot_by_shifts, weight_limit=limit, slots=8, temporaries=4)
+
+
+def multiplies_with(arithmetic: Arithmetic, terms: int) -> int:
+    """The multiply-adds that so many terms take."""
+    return terms - terms * SIGNS.count(1) // len(SIGNS) if arithmetic.paired else terms

@@ -14,8 +14,9 @@ from ..expr import Dim, Expr, Load, as_dim, cast, ceil_div, find, index, round_u
 from ..kernel import CACHE_LINE_BYTES, Buffer, Call, KernelBuilder, Pointer, ZeroOffset, unravel
 from ..operators import COMBINERS, Conv
 from ..tensor import Array, Tensor, capacity, ranges_of, tensor_of, tensors_in
-from .arithmetic import arithmetic_of
-from .register_tile import Matrices, RegisterTile
+from .arithmetic import arithmetic_of, multiplies_with
+from .matrices import Matrices, pack_weights
+from .register_tile import RegisterTile
 
 LINE_FLOATS = CACHE_LINE_BYTES // 4
 
@@ -38,11 +39,11 @@ class ConvSchedule:
         assert conv.tiling
         self.conv, self.tiling, self.patch = conv, conv.tiling, patch
         self.b = b = KernelBuilder(board)
-        self.arithmetic = arithmetic_of(conv.precision, board)
+        self.arithmetic = arithmetic_of(conv.precision, board, self.tiling.paired)
         self.phases, _, self.depth, self.channels = conv.weights.shape
         self.width = self.tiling.vectors * b.lanes
         self.phase_blocks = ceil_div(self.channels, self.width)
-        self.grid = [ceil_div(w.positions, tile) for w, tile in zip(conv.windows, self.tiling.tile, strict=True)]
+        self.grid = [w.tiles(tile) for w, tile in zip(conv.windows, self.tiling.tile, strict=True)]
         self.unit_count = conv.units.count.var if conv.units else as_dim(math.prod(self.grid))
         # The tables then cover the next batch as well, whose inputs are fetched while this one is multiplied.
         self.looks_ahead = looks_ahead and any(self.is_large(s) and not s.layout.cells for s in conv.sources)
@@ -59,8 +60,8 @@ class ConvSchedule:
         return tensor.value is None and tensor.size * tensor.itemsize > self.b.board.l2_kib * 2048
 
     def pack(self, weights: Array) -> Matrices:
-        self.unit_multiplies = weights.size
-        return Matrices(self.b, weights, self.width, self.arithmetic)
+        self.unit_multiplies = multiplies_with(self.arithmetic, weights.size)
+        return Matrices(self.b, pack_weights(weights, self.width, self.arithmetic))
 
     @contextlib.contextmanager
     def batches(self) -> Iterator[tuple[Expr, Expr, Expr]]:
@@ -97,8 +98,9 @@ class ConvSchedule:
                 unit = tirx.min(int32(first) + slot, int32(self.unit_count - 1))
                 if conv.units:
                     unit = b.load(b.memory(conv.units.indices), unit)
-                for axis, value in enumerate(unravel(unit, self.grid)):
-                    b.store(self.coordinates, axis * pitch + slots + lane, value)
+                for axis, number in enumerate(unravel(unit, self.grid)):
+                    origin = conv.windows[axis].tile_origin(self.tiling.tile[axis], number)
+                    b.store(self.coordinates, axis * pitch + slots + lane, origin)
             with b.loop(math.prod(self.patch)) as tap, b.vector(b.lanes) as lane:
                 position, inside = self._tap_position(slots + lane, unravel(int32(tap), self.patch))
                 for source, offsets in zip(conv.sources, self.offsets, strict=True):
@@ -106,11 +108,10 @@ class ConvSchedule:
 
     def _tap_position(self, slot: Expr, tap: Sequence[Expr]) -> tuple[list[Expr], Expr | None]:
         position, checks = [], []
-        for axis, (window, tile) in enumerate(zip(self.conv.windows, self.tiling.tile, strict=True)):
-            step = tile * window.stride
-            at = int32(self.coordinate(axis, slot)) * step + (tap[axis] * window.dilation - window.pad)
+        for axis, window in enumerate(self.conv.windows):
+            at = int32(self.coordinate(axis, slot)) * window.stride + (tap[axis] * window.dilation - window.pad)
             position.append(at)
-            reach = (capacity(self.grid[axis]) - 1) * step + (self.patch[axis] - 1) * window.dilation - window.pad
+            reach = self._last_origin(axis) * window.stride + (self.patch[axis] - 1) * window.dilation - window.pad
             if window.pad > 0 or reach >= capacity(window.size):
                 checks.append(cast("uint32", at) < cast("uint32", index(window.size)))
         return position, tirx.all(*checks) if checks else None
@@ -126,7 +127,15 @@ class ConvSchedule:
         zeros = b.integer(ZeroOffset(Pointer.to(source), source.extents[self.conv.channel_axis] + b.lanes))
         return tirx.Select(inside, offset, int32(zeros))
 
+    def _last_origin(self, axis: int) -> int:
+        return int(self.conv.windows[axis].tile_origin(self.tiling.tile[axis], capacity(self.grid[axis]) - 1))
+
+    def _output_position(self, axis: int, origin: Dim, within: Dim) -> Dim:
+        window = self.conv.windows[axis]
+        return origin * window.upscale + within * window.spacing(self.tiling.tile[axis]) - window.crop
+
     def coordinate(self, axis: int, slot: Expr) -> Expr:
+        """Of the unit's first position."""
         if isinstance(self.grid[axis], int) and self.grid[axis] == 1:
             return tirx.const(0, "int32")
         return self.b.load(self.coordinates, axis * self.table_pitch + slot)
@@ -161,19 +170,23 @@ class ConvSchedule:
     def vectors_of(self, block: Expr) -> Dim:
         return filled_vectors(self.channels, self.tiling.vectors, self.b.lanes, block % self.phase_blocks)
 
-    def prefetch_input(self, tap: Expr, slot: Expr) -> None:
+    def prefetch_input(self, tap: Dim, slot: Expr, part: Dim = 0, parts: int = 1) -> None:
         for i, source in enumerate(self.conv.sources):
-            start = self.input_offset(i, tap, slot)
-            with self.b.loop(ceil_div(source.extents[self.conv.channel_axis], LINE_FLOATS)) as line:
+            start, lines = (
+                self.input_offset(i, tap, slot),
+                ceil_div(source.extents[self.conv.channel_axis], LINE_FLOATS),
+            )
+            share = ceil_div(lines, parts)
+            with self.b.when(parts == 1 or part * share < lines), self.b.loop(share, part * share) as line:
                 self.b.prefetch(self.b.memory(source), start + line * LINE_FLOATS)
 
     def prefetch_output(self, slot: Expr, within: Sequence[Dim], channel: Expr) -> None:
         """A block's channels of the output and of the epilogue's operands, where these are large and dense."""
         b, conv = self.b, self.conv
         position = [
-            index(self.coordinate(axis, slot)) * side + within[axis] for axis, side in enumerate(self.tiling.tile)
+            self._output_position(axis, index(self.coordinate(axis, slot)), at) for axis, at in enumerate(within)
         ]
-        for load in (conv.output[conv.axes], *find(conv.epilogue, Load)):
+        for load in (*([] if conv.scatter else [conv.output[conv.axes]]), *find(conv.epilogue, Load)):
             tensor = tensor_of(load)
             if self.is_large(tensor) and not tensor.layout.cells and not tensors_in(*load.indices):
                 at = dict(zip(conv.axes, conv.with_channel(position, channel), strict=True))
@@ -187,8 +200,8 @@ class ConvSchedule:
         sides = [tile * window.upscale for tile, window in zip(self.tiling.tile, conv.windows, strict=True)]
         position, checks = [], []
         for axis, (window, size) in enumerate(zip(conv.windows, conv.without_channel(conv.output.shape), strict=True)):
-            position.append(b.let(index(self.coordinate(axis, slot)) * sides[axis] + within[axis] - window.crop))
-            if window.crop or capacity(self.grid[axis]) * sides[axis] > capacity(size):
+            position.append(b.let(self._output_position(axis, index(self.coordinate(axis, slot)), within[axis])))
+            if window.crop or self._output_position(axis, self._last_origin(axis), sides[axis] - 1) >= capacity(size):
                 checks += [position[-1] < size, *([position[-1] >= 0] if window.crop else [])]
         with b.when(tirx.all(*checks) if checks else True), b.vector(b.lanes) as lane:
             here = dict(zip(conv.axes, conv.with_channel(position, channel + lane), strict=True))

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
 from tvm import tirx
 
 from ..board import Board
 from ..expr import Expr, ceil_div
 from ..kernel import Call, unravel
 from ..operators import Conv
-from .conv import ConvSchedule
-from .narrow_rows import Peak, Piece, gain_of, narrow_scratch, row_pitch, write_narrow
+from .conv import LINE_FLOATS, ConvSchedule
+from .narrow_rows import Peak, Piece, close_row, gain_of, narrow_scratch, row_pitch, write_narrow
 
 LONE_PASS_AHEAD = 1024  # words of weights
 
@@ -19,7 +20,9 @@ class DirectSchedule(ConvSchedule):
     """Reads the inputs where they lie."""
 
     def __init__(self, conv: Conv, board: Board) -> None:
-        super().__init__(conv, board, [window.kernel for window in conv.windows])
+        super().__init__(
+            conv, board, [window.kernel for window in conv.windows], looks_ahead=conv.weights.shape[2] >= LINE_FLOATS
+        )
         self.taps, self.spilled = math.prod(self.patch), self.b.scratch(self.tiling.rows * self.width)
         self.pack_weights()
 
@@ -33,9 +36,12 @@ class DirectSchedule(ConvSchedule):
             groups = b.let(ceil_div(count, rows))
             self.prepare(groups)
             with self.blocks(share) as block, b.loop(groups) as group:
-                self.multiply_group(block, group)
                 phase, channel_block = unravel(block, [self.phases, self.phase_blocks])
                 within = unravel(phase, [window.upscale for window in self.conv.windows])
+                with b.loop(rows, group * rows) as slot:
+                    self.prefetch_output(slot, within, channel_block * self.width)
+                    self.prefetch_following(block, slot + self.tiling.batch)
+                self.multiply_group(block, group)
                 with b.loop(tirx.min(count - group * rows, rows)) as row, b.loop(self.vectors_of(block)) as vector:
                     slot = b.let(group * rows + row)
                     channel = channel_block * self.width + vector * b.lanes
@@ -44,6 +50,13 @@ class DirectSchedule(ConvSchedule):
 
     def prepare(self, groups: Expr) -> None:
         pass
+
+    def prefetch_following(self, block: Expr, slot: Expr) -> None:
+        """Each block fetches a part of the next batch's inputs. The earlier taps are those of earlier positions."""
+        blocks = self.phases * self.phase_blocks // self.tiling.splits
+        for tap, place in enumerate(np.ndindex(*self.patch) if self.looks_ahead else ()):
+            if all(at >= window.kernel - window.stride for at, window in zip(place, self.conv.windows, strict=True)):
+                self.prefetch_input(tap, slot, block % blocks, blocks)
 
     def ahead_of(self, panel: Expr, group: Expr, depth: int) -> Expr | None:
         """A whole block of weights is used between two passes, unless there is only one pass."""
@@ -67,13 +80,16 @@ class NarrowDirectSchedule(DirectSchedule):
 
     def pack_weights(self) -> None:
         self.weights = self.pack(self.conv.weights.reshape(self.phases, 1, -1, self.channels))
-        self.block_size, self.pitch = self.weights.panel_size, row_pitch(self.taps * self.depth)
+        self.block_size, self.pitch = self.weights.panel_size, row_pitch(self.taps * self.depth, self.arithmetic)
         self.inputs = narrow_scratch(self.b, self.arithmetic, self.tiling.batch * self.pitch)
         self.peaks = self.b.scratch(self.tiling.batch)
 
     def pieces(self, tap: Expr, slot: Expr) -> Iterator[Piece]:
+        first = tap * self.depth
         for i, source in enumerate(self.conv.sources):
-            yield Piece(self.b.memory(source), self.input_offset(i, tap, slot), source.extents[self.conv.channel_axis])
+            size = source.extents[self.conv.channel_axis]
+            yield self.weights.packed.piece(self.b, self.b.memory(source), self.input_offset(i, tap, slot), size, first)
+            first += size
 
     def prepare(self, groups: Expr) -> None:
         b, slots = self.b, self.b.let(groups * self.tiling.rows)
@@ -91,6 +107,7 @@ class NarrowDirectSchedule(DirectSchedule):
                 for piece in self.pieces(tap, slot):
                     write_narrow(b, self.arithmetic, piece, gain, self.inputs, b.let(start))
                     start += piece.size
+            close_row(b, self.arithmetic, self.inputs, b.let(slot * self.pitch), self.taps * self.depth)
 
     def multiply_group(self, block: Expr, group: Expr) -> None:
         b, weights, first = self.b, self.weights, self.b.let(group * self.tiling.rows)
@@ -102,4 +119,4 @@ class NarrowDirectSchedule(DirectSchedule):
 
 
 def direct_kernel(conv: Conv, board: Board) -> Call:
-    return (NarrowDirectSchedule if conv.is_narrow else DirectSchedule)(conv, board).build()
+    return (NarrowDirectSchedule if conv.scales_rows else DirectSchedule)(conv, board).build()

@@ -11,53 +11,64 @@ from ..expr import Expr, as_dim, ceil_div, index, round_up
 from ..kernel import CACHE_LINE_BYTES, Call, KernelBuilder, unravel
 from ..operators import PAIR_TILE, SparseConv, Tiling
 from ..tensor import Tensor, ranges_of
-from .arithmetic import arithmetic_of
+from .arithmetic import arithmetic_of, multiplies_with
 from .conv import filled_vectors
-from .narrow_rows import Peak, Piece, gain_of, row_pitch, write_narrow
-from .register_tile import Matrices, register_tiles, step_cycles
-from .tiling import MAX_POINTER_ROWS
+from .matrices import Matrices, Packed, pack_weights
+from .narrow_rows import Peak, close_row, gain_of, row_pitch, write_narrow
+from .pairing import may_pair
+from .register_tile import register_tiles, step_cycles
+from .tiling import MAX_POINTER_ROWS, PAIRED_SCALE_CYCLES
 
 GROUPS_AHEAD, PREFETCHED_BYTES = 2, 128  # the processor fetches the rest of a longer row by itself
 NARROWED_ROWS = 64  # in a work item
 PAIR_CYCLES = 1.5  # to unpack one, apart from adding its sums to the tile's
 
 
-def choose_pair_tiling(depth: int, channels: int, board: Board, precision: str = "fp32") -> Tiling:
-    arithmetic = arithmetic_of(precision, board)
+def choose_pair_tiling(conv: SparseConv, board: Board) -> Tiling:
+    depth, channels = conv.weights.shape[2:]
 
-    def cycles(tile: tuple[int, int]) -> float:
-        rows, vectors = tile
+    def cycles(tiling: Tiling) -> float:
+        arithmetic, rows, vectors = arithmetic_of(conv.precision, board, tiling.paired), tiling.rows, tiling.vectors
         panel_bytes = arithmetic.weight_bytes * depth * vectors * board.vector_lanes
         step = step_cycles(board, rows, vectors, panel_bytes, arithmetic=arithmetic)
-        return ceil_div(channels, vectors * board.vector_lanes) * (arithmetic.words(depth) * step / rows + PAIR_CYCLES)
+        ending = PAIR_CYCLES + tiling.paired * vectors * PAIRED_SCALE_CYCLES
+        return ceil_div(channels, vectors * board.vector_lanes) * (arithmetic.words(depth) * step / rows + ending)
 
-    tiles = register_tiles(board, MAX_POINTER_ROWS, arithmetic=arithmetic)
-    return Tiling((1,), *min(tiles, key=cycles), batch=PAIR_TILE, splits=1)
+    options = [
+        Tiling((1,), *tile, PAIR_TILE, 1, paired)
+        for paired in {False, may_pair(board, conv.precision, conv.weights)}
+        for tile in register_tiles(board, MAX_POINTER_ROWS, arithmetic=arithmetic_of(conv.precision, board, paired))
+    ]
+    return min(options, key=cycles)
 
 
 def gather_gemm_kernels(conv: SparseConv, board: Board) -> list[Call]:
-    """Many outputs read each row of the source, so a narrow product first narrows them all."""
-    if not conv.is_narrow:
-        return [_gather_gemm(conv, board, conv.sources[0], None)]
-    b, arithmetic, (source,) = KernelBuilder(board), arithmetic_of(conv.precision, board), conv.sources
+    """Many outputs read each row of the source, so a product that scales its rows first scales them all."""
+    assert conv.tiling
+    arithmetic = arithmetic_of(conv.precision, board, conv.is_paired)
+    packed = pack_weights(conv.weights, conv.tiling.vectors * board.vector_lanes, arithmetic)
+    if not conv.scales_rows:
+        return [_gather_gemm(conv, board, packed, conv.sources[0], None)]
+    b, (source,) = KernelBuilder(board), conv.sources
     count, depth = source.shape
-    rows = Tensor("rows", (count, row_pitch(depth)), f"int{8 * arithmetic.input_bytes}")
+    rows = Tensor("rows", (count, row_pitch(depth, arithmetic)), f"int{8 * arithmetic.input_bytes}")
     peaks, target = Tensor("peaks", (count,)), b.memory(rows, arithmetic.input_type)
     with b.work() as item:
         first = b.let(item * NARROWED_ROWS)
         with b.loop(tirx.min(count - first, NARROWED_ROWS), first) as row:
-            piece = Piece(b.memory(source), b.let(source.offset_of([row, 0])), depth)
+            piece = packed.piece(b, b.memory(source), b.let(source.offset_of([row, 0])), depth)
             peak = Peak(b, piece).value()
             b.store(b.memory(peaks), row, peak)
             write_narrow(b, arithmetic, piece, gain_of(b, arithmetic, peak), target, rows.offset_of([row, 0]))
-    return [b.finish("narrow", as_dim(ceil_div(count, NARROWED_ROWS))), _gather_gemm(conv, board, rows, peaks)]
+            close_row(b, arithmetic, target, rows.offset_of([row, 0]), depth)
+    return [b.finish("narrow", as_dim(ceil_div(count, NARROWED_ROWS))), _gather_gemm(conv, board, packed, rows, peaks)]
 
 
-def _gather_gemm(conv: SparseConv, board: Board, source: Tensor, peaks: Tensor | None) -> Call:
+def _gather_gemm(conv: SparseConv, board: Board, packed: Packed, source: Tensor, peaks: Tensor | None) -> Call:
     assert conv.tiling
     b, (_, taps, depth, channels) = KernelBuilder(board), conv.weights.shape
     rows, vectors, width = conv.tiling.rows, conv.tiling.vectors, conv.tiling.vectors * b.lanes
-    weights, blocks = Matrices(b, conv.weights, width, arithmetic_of(conv.precision, board)), ceil_div(channels, width)
+    weights, blocks = Matrices(b, packed), ceil_div(channels, width)
     inputs, pairs, starts = b.memory(source, weights.arithmetic.input_type), b.memory(conv.pairs), b.memory(conv.starts)
     sums = b.scratch((PAIR_TILE + 1) * width)  # the last row takes what a short group has to spare
     count, ranges = conv.output.shape[0], ranges_of(conv.axes, [conv.output.shape[0], round_up(channels, b.lanes)])
@@ -105,4 +116,4 @@ def _gather_gemm(conv: SparseConv, board: Board, source: Tensor, peaks: Tensor |
             b.assign(target, here, b.value(epilogue, {**here, conv.result: b.load(sums, row * width + channel)}))
     items = as_dim(ceil_div(count, PAIR_TILE) * blocks)
     name = f"{conv.name} {taps}x{depth}>{channels}{conv.precision_suffix}"
-    return b.finish(name, items, (conv.pair_count.var, depth * channels))
+    return b.finish(name, items, (conv.pair_count.var, multiplies_with(packed.arithmetic, depth * channels)))

@@ -1,4 +1,4 @@
-"""Turns rows of float32 into the inputs of a narrow product."""
+"""Turns rows of float32 into the inputs of a narrow or a paired product."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from ..expr import Dim, Expr, ceil_div, float32, round_up
 from ..functions import ROUNDING_SHIFT
 from ..kernel import Buffer, KernelBuilder
 from .arithmetic import Arithmetic, intrinsic
+from .pairing import SIGNS, signs_of
 
 CHUNK = 16  # floats that are narrowed together; up to so many may be read and written past a row's end
 LEAST_PEAK = int(np.float32(1e-30).view(np.int32))  # keeps a row of zeros from dividing by zero
@@ -22,11 +23,16 @@ class Piece:
     buffer: Buffer
     start: Expr
     size: int
+    factors: tuple[Buffer, Dim] | None = None  # one for each, and where they start
+
+    def chunk(self, b: KernelBuilder, at: Dim) -> Expr:
+        values = b.load(self.buffer, self.start + at, CHUNK)
+        return values * b.load(self.factors[0], self.factors[1] + at, CHUNK) if self.factors else values
 
 
-def row_pitch(depth: int) -> int:
+def row_pitch(depth: int, arithmetic: Arithmetic) -> int:
     """Of narrow values. It leaves room for a whole last chunk, and holds whole words."""
-    return round_up(depth, CHUNK)
+    return round_up(depth + arithmetic.paired, CHUNK)
 
 
 def _each_chunk(b: KernelBuilder, size: int, body: Callable[[Dim, int], None]) -> None:
@@ -52,7 +58,7 @@ class Peak:
 
         def look(at: Dim, inside: int) -> None:
             masks = [tirx.const((2**31 - 1) * (lane < inside), "int32") for lane in range(CHUNK)]
-            bits = tirx.reinterpret(f"int32x{CHUNK}", b.load(piece.buffer, piece.start + at, CHUNK))
+            bits = tirx.reinterpret(f"int32x{CHUNK}", piece.chunk(b, at))
             b.store(self.bits, 0, tirx.Max(b.load(self.bits, 0, CHUNK), bits & tirx.Shuffle(masks, list(range(CHUNK)))))
 
         _each_chunk(b, piece.size, look)
@@ -72,13 +78,36 @@ def write_narrow(
     """The last chunk spills over the piece's end, so the pieces of a row must be written in order."""
 
     def convert(at: Dim, _inside: int) -> None:
-        value = b.load(piece.buffer, piece.start + at, CHUNK) * tirx.Broadcast(gain, CHUNK)
+        value = piece.chunk(b, at) * tirx.Broadcast(gain, CHUNK)
         if arithmetic.input_type == "int8":
             shift = tirx.Broadcast(float32(ROUNDING_SHIFT + arithmetic.input_zero), CHUNK)
             value = tirx.reinterpret(f"int32x{CHUNK}", value + shift)
         b.store(target, start + at, value.astype(f"{arithmetic.input_type}x{CHUNK}"))
 
     _each_chunk(b, piece.size, convert)
+
+
+def close_row(b: KernelBuilder, arithmetic: Arithmetic, target: Buffer, start: Expr, depth: int) -> None:
+    """After its last piece. A paired row ends with what its own pairs take from each sum."""
+    if not arithmetic.paired:
+        return
+    signs, total = b.constant(signs_of(depth) * -0.5), b.local(CHUNK)
+    b.store(total, 0, tirx.Broadcast(float32(0), CHUNK))
+
+    def add(at: Dim, inside: int) -> None:
+        values = b.let(b.load(target, start + at, CHUNK))
+        term = tirx.Shuffle([values], [lane ^ 1 for lane in range(CHUNK)]) * b.load(signs, at, CHUNK)
+        if inside < CHUNK:  # what follows may be NaN
+            zeros, kept = tirx.Broadcast(float32(0), CHUNK), [i if i < inside else CHUNK for i in range(CHUNK)]
+            values, term = (tirx.Shuffle([vector, zeros], kept) for vector in (values, term))
+        b.store(total, 0, values * term + b.load(total, 0, CHUNK))
+
+    _each_chunk(b, depth - depth % len(SIGNS), add)
+    halves, width = b.let(b.load(total, 0, CHUNK)), CHUNK
+    while width := width // 2:
+        low, high = (tirx.Shuffle([halves], list(range(first, first + width))) for first in (0, width))
+        halves = b.let(low + high)
+    b.store(target, start + depth, halves)
 
 
 def narrow_scratch(b: KernelBuilder, arithmetic: Arithmetic, size: int) -> Buffer:

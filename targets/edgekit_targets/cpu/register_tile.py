@@ -11,11 +11,13 @@ from ..expr import Expr, ceil_div
 from ..kernel import CACHE_LINE_BYTES, Buffer, KernelBuilder
 from ..tensor import Array
 from .arithmetic import FLOAT, Arithmetic
+from .pairing import SIGNS
 
 FMA_PER_CYCLE = 2
 LOADS_PER_CYCLE = 2
 FMAS_IN_FLIGHT = 10
 L2_BYTES_PER_CYCLE = 26
+PAIRED_CYCLES = 0.74  # of plain ones. Two thirds would need every multiplier and adder in every cycle
 SHORT_DEPTH = 8  # unrolled whole
 # Both are fitted to llvm-mca's models of the Cortex-A76 and A78. More rows make half arithmetic spill.
 NEON_LOAD_CYCLES, MOST_LANE_ROWS = 0.2, 9
@@ -26,7 +28,8 @@ def register_tiles(
 ) -> Iterator[tuple[int, int]]:
     """The rows and vectors that fit."""
     for registers in range(1, most_vectors + 1):
-        fit = min((board.vector_registers - arithmetic.temporaries - registers - 1) // (registers * chains), most_rows)
+        free = board.vector_registers - arithmetic.temporaries - registers * (1 + arithmetic.paired) - 1
+        fit = min(free // (registers * chains), most_rows)
         for rows in range(1, fit + 1):
             if board.arch != "aarch64" or _takes_lanes(board, rows, registers, chains):
                 yield rows, registers * arithmetic.span
@@ -45,6 +48,8 @@ def step_cycles(
     """One word of each row of one register tile."""
     registers = vectors // arithmetic.span
     multiplies = max(rows * registers * arithmetic.slots, FMAS_IN_FLIGHT / chains)
+    if arithmetic.paired:
+        multiplies *= PAIRED_CYCLES
     loading = NEON_LOAD_CYCLES * registers if board.arch == "aarch64" else 0.04 * (rows + registers)
     cycles = max(multiplies / FMA_PER_CYCLE, (rows + registers + 1) / LOADS_PER_CYCLE) + loading
     if panel_bytes <= board.l1_kib * 1024:
@@ -114,65 +119,56 @@ class RegisterTile:
             values = b.load(inputs, start + k * input_step * per_word, count * per_word)
             return b.let(tirx.reinterpret(f"{kind}x{count}", values) if per_word > 1 else values)
 
+        def panel_row(k: Expr) -> list[Expr]:
+            at = panel + k * (pitch or self.width)
+            loads = (b.load(weights, at + channel, lanes) for channel in range(0, self.width, lanes))
+            return [b.let(load.astype(f"{kind}x{lanes}")) for load in loads]
+
+        def add(row: int, vector: int, left: Expr, right: Expr) -> None:
+            place = row * self.width + vector * lanes
+            b.store(self.sums, place, self.arithmetic.multiply_add(b.load(self.sums, place, lanes), left, right))
+
         def steps(first: Expr, count: int) -> None:
             held: list[Expr] = []
             for k in range(count):
                 if k % lanes == 0:
                     held = [words(start, first + k, lanes) for start in rows if by_lanes and k + lanes <= count]
-                at = panel + (first + k) * (pitch or self.width)
-                loads = (b.load(weights, at + channel, lanes) for channel in range(0, self.width, lanes))
-                panel_row = [b.let(load.astype(f"{kind}x{lanes}")) for load in loads]
+                vectors = panel_row(first + k)
                 for row, start in enumerate(rows):
                     word = tirx.Shuffle([held[row]], [k % lanes]) if held else words(start, first + k, 1)
                     value = b.let(tirx.Broadcast(word, lanes))
-                    for v, weight in enumerate(panel_row):
-                        place = (k % self.chains * self.rows + row) * self.width + v * lanes
-                        b.store(
-                            self.sums,
-                            place,
-                            self.arithmetic.multiply_add(b.load(self.sums, place, lanes), value, weight),
-                        )
+                    for v, weight in enumerate(vectors):
+                        add(k % self.chains * self.rows + row, v, value, weight)
+
+        def pair(k: Expr, sign: int) -> None:
+            vectors = list(zip(panel_row(k), panel_row(k + 1), strict=True))
+            for row, start in enumerate(rows):
+                a0, a1 = (b.let(tirx.Broadcast(words(start, k + i, 1), lanes)) for i in (0, 1))
+                for v, (b0, b1) in enumerate(vectors):
+                    left, right = map(b.let, (a0 + b1, a1 + b0) if sign > 0 else (a0 - b1, b0 - a1))
+                    add(row, v, left, right)
+                    # LLVM would put the sum in a spent factor's register, and then spill to bring it back.
+                    for factor in (left, right):
+                        b.emit(tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.fake.use", factor)))
+
+        def paired_steps(first: Expr, count: int) -> None:
+            """Each pair keeps the adders busy while the multipliers go on with a plain step."""
+            singles = [k for k in range(count) if not SIGNS[k]]
+            for k, single in zip((k for k in range(0, count, 2) if SIGNS[k]), singles, strict=True):
+                pair(first + k, SIGNS[k])
+                steps(first + single, 1)
 
         unroll = math.lcm(4 if self.chains == 1 else 2 * self.chains, lanes if by_lanes else 1)
         unroll = depth if depth <= max(SHORT_DEPTH, unroll) else unroll
+        if self.arithmetic.paired:
+            unroll = len(SIGNS)
+            for row, start in enumerate(rows):
+                own = b.let(tirx.Broadcast(words(start, depth, 1), lanes))
+                for place in range(row * self.width, (row + 1) * self.width, lanes):
+                    b.store(self.sums, place, b.load(self.sums, place, lanes) + own)
         with b.loop(depth // unroll) as outer:
             if ahead is not None:
                 for line in range(math.ceil(unroll * share / line_size)):
                     b.prefetch(weights, ahead + outer * math.ceil(unroll * share) + line * line_size)
-            steps(outer * unroll, unroll)
+            (paired_steps if self.arithmetic.paired else steps)(outer * unroll, unroll)
         steps(depth - depth % unroll, depth % unroll)
-
-
-class Matrices:
-    """Constant weights (phases, products, depth, channels), in the order in which register tiles stream them.
-
-    Panel number (phase * blocks + block) * products + product is one product for one block of `width` channels.
-    """
-
-    def __init__(self, b: KernelBuilder, weights: Array, width: int, arithmetic: Arithmetic) -> None:
-        def pack(array: Array) -> Buffer:
-            return b.constant(panels(array, width).transpose(0, 3, 1, 2, 4))
-
-        self.b, self.width, self.arithmetic, self.words = b, width, arithmetic, arithmetic.words(weights.shape[2])
-        self.panel_size, self.size_bytes = self.words * width, weights.size * arithmetic.weight_bytes
-        self._scales = self._starts = None
-        if not arithmetic.input_type:
-            with np.errstate(over="ignore"):  # what overflows fails the accuracy check, and then stays float32
-                self.buffer = pack(weights.astype(arithmetic.weight_type))
-            return
-        words, scales, starts = arithmetic.narrow_weights(weights)
-        self.buffer, self._scales = pack(words), pack(scales.astype(np.float32))
-        self._starts = pack(starts) if arithmetic.input_zero else None
-
-    def tile(self, rows: int, panel: Expr) -> RegisterTile:
-        starts = None if self._starts is None else (self._starts, panel * self.width)
-        return RegisterTile(self.b, rows, self.width // self.b.lanes, arithmetic=self.arithmetic, starts=starts)
-
-    def results(self, tile: RegisterTile, row: int, panel: Expr, peak: Expr = None) -> Iterator[tuple[int, Expr]]:
-        """Each channel at which a vector begins, and the row's float32 sums there. A narrow row has a peak."""
-        b, lanes = self.b, tile.lanes
-        for channel in range(0, self.width, lanes):
-            value = b.load(tile.sums, row * self.width + channel, lanes).astype(f"float32x{lanes}")
-            if self._scales is not None:
-                value = value * b.load(self._scales, panel * self.width + channel, lanes) * tirx.Broadcast(peak, lanes)
-            yield channel, value

@@ -19,8 +19,14 @@ GUARDED_THREADS, MOST_IDLING = (2, 4), 1.1
 
 def choose_tiling(conv: Conv, board: Board, largest_tile: int = MAX_TILE, share: float | None = None) -> Tiling:
     """`share` is the part of the positions that a sparse convolution is expected to compute."""
+    largest_tile = min(largest_tile, _largest_valid(conv, share))
     conv.fixed_tile = conv.fixed_tile and tuple(min(side, largest_tile) for side in conv.fixed_tile)
     return choose(conv, ConvSpace(conv, board, largest_tile, share))
+
+
+def _largest_valid(conv: Conv, share: float | None) -> int:
+    """A sparse layout's tiles are squares of neighbours, which those of a dilated convolution are not."""
+    return 1 if share is not None and any(window.dilation > 1 for window in conv.windows) else MAX_TILE
 
 
 def choose_pair_tile(conv: SparseConv, board: Board) -> Tiling:
@@ -62,7 +68,7 @@ class ConvSpace(Space[Tiling]):
         return cheapest_tiling(self.conv, self.board, self.largest_tile, 1.0 if self.share is None else self.share)
 
     def valid(self, text: str) -> Iterator[Tiling]:
-        for tile in algorithms(self.conv, MAX_TILE):
+        for tile in algorithms(self.conv, _largest_valid(self.conv, self.share)):
             if text.startswith(f"tile={_sides(tile)} "):
                 yield from (tiling for _, tiling in self._candidates(tile, wide=True))
 
@@ -84,7 +90,7 @@ class ConvSpace(Space[Tiling]):
 
     def _promising_tiles(self) -> list[tuple[int, ...]]:
         """The model's favourites, those that the default chose among, and the direct algorithm."""
-        tiles = list(algorithms(self.conv, MAX_TILE))
+        tiles = list(algorithms(self.conv, _largest_valid(self.conv, self.share)))
         costs = {tile: min((cycles for cycles, _ in self._candidates(tile, False)), default=0) for tile in tiles}
         ranked = sorted(filter(costs.get, tiles), key=costs.__getitem__)
         small = [tile for tile in ranked if max(tile, default=1) <= max(self.largest_tile, 2)]
@@ -116,6 +122,6 @@ class PairSpace(Space[Tiling]):
     def options(self, threads: int) -> dict[Tiling, float]:
         costs = candidates(self.conv, self.board, (1,), PAIR_TILE, wide=True)
         return {
-            dataclasses.replace(self.modelled, rows=tiling.rows, vectors=tiling.vectors): cycles
+            dataclasses.replace(self.modelled, rows=tiling.rows, vectors=tiling.vectors, paired=tiling.paired): cycles
             for cycles, tiling in sorted(costs, key=lambda option: -option[0])  # the cheapest of each stays
         }

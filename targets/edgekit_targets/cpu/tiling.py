@@ -1,5 +1,6 @@
 """Chooses a convolution's algorithm and tile sizes from a model of its cost in cycles."""
 
+import heapq
 import itertools
 import math
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from ..expr import ceil_div, round_up
 from ..operators import Conv, Tiling
 from ..tensor import capacity
 from .arithmetic import arithmetic_of
+from .pairing import may_pair
 from .register_tile import register_tiles, step_cycles
 from .winograd_math import supports, transforms
 
@@ -17,6 +19,7 @@ COLD_BYTES_PER_CYCLE = 9  # weights are evicted between frames
 CALL_CYCLES = 8
 LOCATE_CYCLES = 8  # a vector of the offset table
 NARROW_CYCLES, PEAK_CYCLES, SCALE_CYCLES = 2, 5, 0.5  # for a vector of inputs; a row; a vector of sums
+PAIRING_CYCLES, PAIRED_SCALE_CYCLES = 2.0, 2.0  # times those of narrowing; for a vector of sums
 MAX_TILE = 6
 MAX_WINOGRAD_BYTES = 2**24 + 2**22  # past this, a layer's weights may grow only threefold
 MAX_POINTER_ROWS = 8  # each row of a direct register tile takes a general register
@@ -29,7 +32,7 @@ WIDE_ROWS, WIDE_POINTER_ROWS, WIDE_BATCH_GROUPS, WIDE_ITEMS = 14, 12, (*BATCH_GR
 def algorithms(conv: Conv, largest: int) -> Iterator[tuple[int, ...]]:
     ones = (1,) * len(conv.windows)
     yield conv.fixed_tile or ones
-    plain = all(w.upscale == 1 and w.dilation == 1 for w in conv.windows) and not conv.scatter
+    plain = all(w.upscale == 1 and 1 in (w.stride, w.dilation) for w in conv.windows) and not conv.scatter
     if conv.fixed_tile or not plain or len(ones) < 2:
         return
     choices = [
@@ -47,11 +50,11 @@ def _batches(units: int, rows: int, wide: bool) -> list[int]:
     return sorted({round_up(ceil_div(units, count), rows) for count in counts})
 
 
-def _products(conv: Conv, tile: tuple[int, ...]) -> tuple[int, int]:
+def _products(conv: Conv, tile: tuple[int, ...], scaled: bool = False) -> tuple[int, int]:
     """How many matrix products a unit takes for each phase, and their depth."""
     _, taps, depth, _ = conv.weights.shape
     if max(tile) == 1:
-        return (1, taps * depth) if conv.is_narrow else (taps, depth)
+        return (1, taps * depth) if scaled else (taps, depth)
     pairs = zip(tile[-2:], conv.windows[-2:], strict=True)
     products = math.prod(len(transforms(side, w.kernel, w.stride).inputs) for side, w in pairs)
     return products, depth * math.prod(w.kernel for w in conv.windows[:-2])
@@ -63,25 +66,39 @@ def multiplies_of(conv: Conv, tile: tuple[int, ...]) -> int:
 
 
 def candidates(
-    conv: Conv, board: Board, tile: tuple[int, ...], units: int, wide: bool = False
+    conv: Conv, board: Board, tile: tuple[int, ...], units: int, wide: bool = False, below: float = math.inf
 ) -> Iterator[tuple[float, Tiling]]:
-    """Each register tile and batch for one algorithm, with its cycles."""
-    (phases, _, _, channels), (products, depth) = conv.weights.shape, _products(conv, tile)
+    """Each register tile and batch for one algorithm, with its cycles. It may leave out those not `below`."""
+    yield from _candidates(conv, board, tile, units, wide, below, paired=False)
+    paired = _candidates(conv, board, tile, units, wide, below, paired=True) if board.separate_adders else ()
+    if (options := list(paired)) and may_pair(board, conv.precision, conv.weights):
+        yield from options
+
+
+def _candidates(
+    conv: Conv, board: Board, tile: tuple[int, ...], units: int, wide: bool, below: float, paired: bool
+) -> Iterator[tuple[float, Tiling]]:
+    arithmetic, narrow = arithmetic_of(conv.precision, board, paired), conv.is_narrow or paired
+    (phases, _, _, channels), (products, depth) = conv.weights.shape, _products(conv, tile, narrow)
     lanes, winograd, l2_bytes = board.vector_lanes, max(tile) > 1, board.l2_kib * 1024
-    arithmetic, narrow = arithmetic_of(conv.precision, board), conv.is_narrow
     if winograd and arithmetic.weight_bytes * products * depth * channels > max(
         MAX_WINOGRAD_BYTES, 3 * conv.weights.nbytes
     ):
         return
     most_rows = (WIDE_ROWS if wide else 12) if winograd or narrow else WIDE_POINTER_ROWS if wide else MAX_POINTER_ROWS
     narrowing = narrow * units * products * (ceil_div(depth, lanes) * NARROW_CYCLES + PEAK_CYCLES)
+    narrowing *= PAIRING_CYCLES if paired else 1
+    least_moved = winograd * units * products * (ceil_div(depth, lanes) + ceil_div(channels, lanes))
     for rows, vectors in register_tiles(board, most_rows, arithmetic=arithmetic):
         width = vectors * lanes
         blocks, panel_bytes = phases * ceil_div(channels, width), arithmetic.weight_bytes * depth * width
         weight_bytes = blocks * products * panel_bytes
         step = step_cycles(board, rows, vectors, panel_bytes * (1 if winograd else products), arithmetic=arithmetic)
-        ending = rows * vectors * (1 + narrow * SCALE_CYCLES) + CALL_CYCLES if winograd or narrow else rows
+        scaling = PAIRED_SCALE_CYCLES if paired else narrow * SCALE_CYCLES
+        ending = rows * vectors * (1 + scaling) + CALL_CYCLES if winograd or narrow else rows
         register_tile = products * (arithmetic.words(depth) * step + ending)
+        if ceil_div(units, rows) * blocks * register_tile + narrowing + 2.5 * least_moved >= below:
+            continue
         for batch in _batches(units, rows, wide):
             batches = ceil_div(units, batch)
             held_bytes = batch * products * (arithmetic.input_bytes * round_up(depth, lanes) + 4 * width * winograd)
@@ -96,7 +113,7 @@ def candidates(
                 total = cycles + splits * narrowing + moved * (2.5 if held_bytes < board.l1_kib * 1024 else 3.5)
                 # Between near equals, the one that two threads share evenly wins.
                 items = splits * (1 if conv.scatter else batches)
-                yield total * (1 + 0.15 * (items % 2) / items), Tiling(tile, rows, vectors, batch, splits)
+                yield total * (1 + 0.15 * (items % 2) / items), Tiling(tile, rows, vectors, batch, splits, paired)
 
 
 def _splits(conv: Conv, winograd: bool, batches: int, blocks: int, wide: bool) -> list[int]:
@@ -111,7 +128,7 @@ def _splits(conv: Conv, winograd: bool, batches: int, blocks: int, wide: bool) -
 
 def unit_count(conv: Conv, tile: tuple[int, ...], share: float) -> int:
     """`share` is the part of the positions that a sparse convolution is expected to compute."""
-    units = math.prod(ceil_div(capacity(w.positions), side) for w, side in zip(conv.windows, tile, strict=True))
+    units = math.prod(capacity(w.tiles(side)) for w, side in zip(conv.windows, tile, strict=True))
     return max(1, math.ceil(units * share))
 
 
@@ -123,7 +140,8 @@ def cheapest_by_tile(conv: Conv, board: Board, largest_tile: int = MAX_TILE) -> 
 
 
 def cheapest_tiling(conv: Conv, board: Board, largest_tile: int = MAX_TILE, share: float = 1.0) -> Tiling:
-    options: list[tuple[float, Tiling]] = []
-    for tile in algorithms(conv, largest_tile):
-        options += candidates(conv, board, tile, unit_count(conv, tile, share))
-    return min(options, key=lambda option: option[0])[1]
+    best: list[tuple[float, Tiling]] = []
+    for tile in sorted(algorithms(conv, largest_tile), key=lambda tile: multiplies_of(conv, tile)):
+        options = candidates(conv, board, tile, unit_count(conv, tile, share), below=best[0][0] if best else math.inf)
+        best = heapq.nsmallest(1, [*best, *options], key=lambda option: option[0])
+    return best[0][1]

@@ -14,8 +14,8 @@ from ..kernel import Buffer, Call, KernelBuilder, unravel
 from ..operators import Conv
 from ..tensor import Array
 from .conv import LINE_FLOATS, ConvSchedule
-from .narrow_rows import Peak, Piece, narrow_scratch, row_pitch, write_narrow
-from .register_tile import Matrices
+from .matrices import Matrices
+from .narrow_rows import Peak, Piece, close_row, narrow_scratch, row_pitch, write_narrow
 from .winograd_math import transforms
 
 
@@ -98,7 +98,7 @@ class WinogradSchedule(ConvSchedule):
             .astype(np.float64)
         )
         transformed = (np.kron(self.y.weights, self.x.weights) @ taps.reshape(len(taps), -1)).astype(np.float32)
-        weights = self.pack(transformed.reshape(1, self.products, self.depth, self.channels))
+        self.weights = weights = self.pack(transformed.reshape(1, self.products, self.depth, self.channels))
         with self.batches() as (first, count, share):
             groups = b.let(ceil_div(count, self.tiling.rows))
             with b.loop(groups * self.tiling.rows) as slot:
@@ -183,7 +183,7 @@ class NarrowWinogradSchedule(WinogradSchedule):
 
     def allocate_inputs(self) -> None:
         b, batch, itemsize = self.b, self.tiling.batch, self.arithmetic.input_bytes
-        self.tile_pitch, self.row_pitch = _odd_lines(self.row_pitch), row_pitch(self.depth)
+        self.tile_pitch, self.row_pitch = _odd_lines(self.row_pitch), row_pitch(self.depth, self.arithmetic)
         self.tile = b.scratch(self.products * self.tile_pitch)
         self.input_pitch = _odd_lines(batch * self.row_pitch * itemsize // 4) * 4 // itemsize
         self.inputs = narrow_scratch(b, self.arithmetic, self.products * self.input_pitch)
@@ -194,7 +194,7 @@ class NarrowWinogradSchedule(WinogradSchedule):
         b, peaks = self.b, self.b.let(slot * self.peak_pitch)
 
         def row_of(product: Expr) -> Piece:
-            return Piece(self.tile, product * self.tile_pitch, self.depth)
+            return self.weights.packed.piece(b, self.tile, product * self.tile_pitch, self.depth)
 
         with b.loop(self.planes) as plane:
             self.transform_input(slot, plane, self.tile, 0, self.tile_pitch)
@@ -208,10 +208,11 @@ class NarrowWinogradSchedule(WinogradSchedule):
         with b.loop(self.products) as product:
             start, gain = b.let(product * self.input_pitch + slot * self.row_pitch), b.let(b.load(self.gains, product))
             write_narrow(b, self.arithmetic, row_of(product), gain, self.inputs, start)
+            close_row(b, self.arithmetic, self.inputs, start, self.depth)
 
     def peak(self, product: Expr, first: Expr) -> Callable[[int], Expr]:
         return lambda row: self.b.load(self.peaks, (first + row) * self.peak_pitch + product)
 
 
 def winograd_kernel(conv: Conv, board: Board) -> Call:
-    return (NarrowWinogradSchedule if conv.is_narrow else WinogradSchedule)(conv, board).build()
+    return (NarrowWinogradSchedule if conv.scales_rows else WinogradSchedule)(conv, board).build()
