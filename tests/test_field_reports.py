@@ -1,4 +1,4 @@
-"""The failures of docs/field-reports.md that no other file has a test for, and the check of that page."""
+"""The failures of docs/checks.md that no other file has a test for, and the check of that page."""
 
 import ast
 import re
@@ -23,7 +23,7 @@ TESTS = Path(__file__).parent
 
 
 def test_each_report_names_tests_that_exist():
-    rows = re.findall(r"^\| (\d+) \|.*\|(.*)\|$", (TESTS.parent / "docs/field-reports.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| (\d+) \|.*\|(.*)\|$", (TESTS.parent / "docs/checks.md").read_text(), re.MULTILINE)
     assert [int(number) for number, _ in rows] == list(range(1, 32))
     for number, cell in rows:
         named = re.findall(r"`(\S+)::(\w+)`", cell)
