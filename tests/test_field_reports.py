@@ -17,7 +17,7 @@ from edgekit.io.survey import check_recording
 from edgekit_export.torch_export import export_onnx
 from edgekit_runtime.event_stages import EventFilter
 from edgekit_runtime.native import ffi, host_library, pointer
-from edgekit_runtime.stages import SLACK, CloudView
+from edgekit_runtime.stages import PARTS, SLACK, CloudView
 
 TESTS = Path(__file__).parent
 
@@ -77,7 +77,7 @@ def test_floats_beside_each_bound_stay_inside_the_voxels():
     grid = {"min_m": low.tolist(), "max_m": high.tolist(), "cell_m": 0.32}
     grid |= dict(zip(("rows", "columns", "layers"), shape, strict=True))
     cloud, cells = CloudView(np.pad(xyz, [(0, 0), (0, 3)])), np.empty(len(xyz) + SLACK, np.int32)
-    host_library().edgekit_locate(ffi.new("edgekit_grid *", grid), cloud.struct, pointer("int32_t", cells))
+    host_library().edgekit_locate(ffi.new("edgekit_grid *", grid), cloud.struct, pointer("int32_t", cells), 0, PARTS)
     corners = np.ravel_multi_index(np.meshgrid(*([0, side - 1] for side in shape)), shape)
     assert set(cells[: len(xyz)]) == {-1, *corners.ravel()}
 

@@ -12,7 +12,7 @@ import numpy as np
 from edgekit_export.graph import Graph
 from edgekit_export.memory import SLACK_BYTES
 from edgekit_runtime.native import check, ffi, host_library, new_struct, pointer
-from edgekit_runtime.stages import CloudView
+from edgekit_runtime.stages import HALVES, PARTS, CloudView
 from edgekit_targets.expr import as_dim
 from edgekit_targets.operators import CoreCall, Out, Struct
 from edgekit_targets.tensor import Array, Count, Tensor, count_of, tensor_scope
@@ -54,8 +54,8 @@ class _Builder:
         self.grid = Struct("edgekit_grid", config.grid_settings())
         self.inputs: dict[str, Input] = {}
 
-    def call(self, function: str, *arguments: Any) -> None:
-        call_core(self.graph, function, *arguments)
+    def call(self, function: str, *arguments: Any, parts: int | None = None) -> None:
+        call_core(self.graph, function, *arguments, parts=parts)
 
     def build(self) -> dict[str, Input]:
         pixels = self.config.grid_shape[0] * self.config.grid_shape[1] // self.config.image_stride**2
@@ -65,7 +65,7 @@ class _Builder:
             rows, columns = self.config.grid_shape
             cells = self.first_level(Lattice((columns, rows, 1), min(pixels, self.max_points), 1), True).cells
         else:
-            features, cells, _ = self.point_rows(self.locate() if self.config.max_cell_points else NULL, pixels)
+            features, cells, _ = self.point_rows(pillars := self.locate(), pillars, pixels)
             self.inputs["features"] = Input(features)
         return self.inputs | {"cells": Input(cells, factor=pixels)}
 
@@ -73,26 +73,28 @@ class _Builder:
         return Tensor("slots", (self.max_points,), "int32")
 
     def locate(self) -> Tensor:
-        self.call("locate", self.grid, CLOUD, Out(cells := self.for_each_point()))
+        self.call("locate", self.grid, CLOUD, Out(cells := self.for_each_point()), parts=PARTS)
         return cells
 
-    def point_rows(self, slots: Tensor | str, slot_count: Count | int) -> tuple[Tensor, Tensor, Count]:
+    def point_rows(self, cells: Tensor, slots: Tensor, slot_count: Count | int) -> tuple[Tensor, Tensor, Count]:
         """The features and the slot of each point that is kept."""
         most_slots = slot_count if isinstance(slot_count, int) else slot_count.capacity
-        function, most_rows = "point_rows", self.max_points
-        padding: tuple[Tensor | int, ...] = ()
-        if most := self.config.max_cell_points:
-            taken, capped = Tensor("taken", (most_slots,), "uint8"), self.for_each_point()
-            self.call("cap_points", CLOUD, slots, slot_count, most, Out(taken), Out(capped))
+        most, width = self.config.max_cell_points, len(self.config.features)
+        taken, padded = Tensor("taken", (most_slots,), "uint8"), bool(most and self.config.empty_slots)
+        if most:
+            self.call("cap_points", CLOUD, slots, slot_count, most, Out(taken), Out(capped := self.for_each_point()))
             slots = capped
-            if self.config.empty_slots:
-                function, padding = "padded_point_rows", (taken, most)
-                most_rows += min(most_slots, self.max_points)
-        count = Count("points", most_rows)
-        features = Tensor("features", (count.var, len(self.config.features)))
-        row_slots = Tensor("slots", (count.var,), "int32")
-        outputs = Out(Tensor("sums", (most_slots + 1, 4))), Out(features), Out(row_slots), Out(count)
-        self.call(function, self.grid, CLOUD, slots, slot_count, *padding, *outputs, FRAME)
+        count = Count("points", self.max_points + padded * min(most_slots, self.max_points))
+        starts = Tensor("starts", (PARTS + 1,), "int32")
+        self.call("count_rows", CLOUD, cells, slots, Out(starts), Out(count), FRAME)
+        points = self.grid, CLOUD, slots, slot_count
+        sums: Tensor | str = NULL
+        if any(name.startswith("mean_") for name in self.config.features):
+            self.call("sum_slots", *points, Out(sums := Tensor("sums", (most_slots + 1, 4))), parts=HALVES)
+        features, row_slots = Tensor("features", (count.var, width)), Tensor("slots", (count.var,), "int32")
+        self.call("point_rows", *points, sums, starts, Out(features), Out(row_slots), parts=PARTS)
+        if padded:
+            self.call("pad_rows", taken, slot_count, most, width, Out(features), Out(row_slots), Out(count))
         return features, row_slots, count
 
     def voxels(self) -> Tensor:
@@ -117,6 +119,9 @@ class _Builder:
         sensor = [-low_m / self.config.cell_m / lattice.stride for low_m in self.config.range_m[:2]]
         return {"size": list(lattice.size), "capacity": lattice.capacity, "sensor": sensor}
 
+    def lattice_struct(self, lattice: Lattice) -> Struct:
+        return Struct("edgekit_lattice", self.lattice(lattice))
+
     def stencil(self, stencil: Stencil) -> Struct:
         lattices = {"fine": self.lattice(stencil.fine), "coarse": self.lattice(stencil.coarse)}
         return Struct("edgekit_stencil", vars(stencil) | lattices)
@@ -126,30 +131,36 @@ class _Builder:
         words = host_library().edgekit_table_words(ffi.new("edgekit_lattice *", self.lattice(lattice)))
         return _Level(Tensor("cells", (count.var,), "int32"), count, Tensor("table", (words,), "uint64"))
 
+    def list_voxels(self, lattice: Lattice, level: _Level, frame: str) -> None:
+        outputs = Out(level.table), Out(level.cells), Out(level.count)
+        self.call("list_voxels", self.lattice_struct(lattice), *outputs, frame, parts=HALVES)
+
     def first_level(self, lattice: Lattice, keeps_points: bool) -> _Level:
-        level, slots = self.new_level("voxels_0", lattice), self.for_each_point()
-        outputs = Out(slots), Out(level.table), Out(level.cells), Out(level.count)
-        self.call("voxelise", Struct("edgekit_lattice", self.lattice(lattice)), CLOUD, self.locate(), *outputs, FRAME)
-        rows, row_slots, row_count = self.point_rows(slots, level.count)
+        level, cells, slots = self.new_level("voxels_0", lattice), self.locate(), self.for_each_point()
+        points = self.lattice_struct(lattice), CLOUD, cells
+        self.call("mark_points", *points, Out(level.table), parts=HALVES)
+        self.list_voxels(lattice, level, NULL)  # what counts here is the points that are dropped
+        self.call("find_slots", *points, level.table, Out(slots), FRAME, parts=PARTS)
+        rows, row_slots, row_count = self.point_rows(cells, slots, level.count)
         if keeps_points:
             self.inputs |= {"features": Input(rows), "point_voxels": Input(row_slots, level.count)}
             return level
         width = len(self.config.features)
         weights, means = Tensor("weights", (level.count.var,)), Tensor("features", (level.count.var, width))
-        self.call("voxel_means", rows, row_slots, row_count, width, level.count, Out(weights), Out(means))
+        self.call("voxel_means", rows, row_slots, row_count, width, level.count, Out(weights), Out(means), parts=HALVES)
         self.inputs["features"] = Input(means)
         return level
 
     def coarsen(self, map_name: str, count_name: str, stencil: Stencil, fine: _Level) -> _Level:
         level = self.new_level(count_name, stencil.coarse)
-        outputs = Out(level.table), Out(level.cells), Out(level.count)
-        self.call("coarsen", self.stencil(stencil), fine.cells, fine.count, *outputs, FRAME)
+        self.call("mark_coarser", self.stencil(stencil), fine.cells, fine.count, Out(level.table), parts=HALVES)
+        self.list_voxels(stencil.coarse, level, FRAME)
         self.map(map_name, stencil, fine, level)
         return level
 
     def map(self, name: str, stencil: Stencil, fine: _Level, coarse: _Level) -> None:
         rows = Tensor(name, (coarse.count.var, stencil.taps), "int32")
-        self.call("neighbours", self.stencil(stencil), fine.table, coarse.cells, coarse.count, Out(rows))
+        self.call("neighbours", self.stencil(stencil), fine.table, coarse.cells, coarse.count, Out(rows), parts=PARTS)
         self.inputs[name] = Input(rows, fine.count)
 
     def parents(self, index: int, fine: _Level, coarse: _Level) -> None:
@@ -160,7 +171,7 @@ class _Builder:
     def serialise(self, backbone: PTv3Config, lattices: Sequence[Lattice], levels: Sequence[_Level]) -> None:
         patch, counts = backbone.patch, dict[int, Count]()
         for index, curve in sorted({(index, curve) for index, _, curves in backbone.stages for curve in curves}):
-            level, lattice = levels[index], Struct("edgekit_lattice", self.lattice(lattices[index]))
+            level, lattice = levels[index], self.lattice_struct(lattices[index])
             count = counts.setdefault(index, Count(f"patches_{index}", -(-level.count.capacity // patch)))
             keys = Tensor("keys", (2 * level.count.capacity,), "uint64")
             patches, places = Tensor("patches", (count.var, patch), "int32"), level.cells.like()
@@ -209,7 +220,7 @@ class FrontEnd:
             values = (
                 self._size(a) if isinstance(a, Count) else named[a] if isinstance(a, str) else a for a in op.arguments
             )
-            check(self._library, getattr(self._library, op.function)(*values))
+            check(self._library, getattr(self._library, op.function)(*values, *((0, op.parts) if op.parts else ())))
         return {name: self._read(item.tensor, self._rows[name]) for name, item in self._inputs.items()}
 
     def batch(self, clouds: Sequence[Array], corners_m: Sequence[Sequence[float]]) -> dict[str, Array]:

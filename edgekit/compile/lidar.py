@@ -16,7 +16,7 @@ from edgekit_export.reference import Array
 from edgekit_export.torch_export import export_onnx
 from edgekit_runtime import EdgekitError, load_sensor
 from edgekit_runtime.bundle import SELF_TEST
-from edgekit_runtime.stages import Window
+from edgekit_runtime.stages import HALVES, PARTS, Window
 from edgekit_targets.operators import Operator, Out, Struct
 from edgekit_targets.tensor import Count, Tensor
 
@@ -140,9 +140,11 @@ def _add_steps(graph: Graph, config: PipelineConfig, trunk: onnx.ModelProto, reg
 
     graph.begin_step("eventify")
     call("window_take", "c->window", "c->scan", "c->frame")
-    call("window_eventify", "c->window", "c->scan", "c->frame")
+    if config.window.mode != "NF" or "deviation" in detector.features:
+        call("window_eventify", "c->window", parts=PARTS)
     graph.begin_step("window")
-    call("window_stack", "c->window", "c->frame")
+    call("window_settle", "c->window", "c->frame", parts=HALVES)
+    call("window_stack", "c->window", parts=HALVES)
 
     graph.begin_step("voxels" if detector.voxels else "pillars")
     inputs = add_front_end(graph, detector, config.window.max_points)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from edgekit_runtime.stages import PARTS
 from edgekit_targets.board import Board
 from edgekit_targets.cpu.arithmetic import MIN_NARROW_DEPTH
 from edgekit_targets.cpu.gather_gemm import choose_pair_tiling
@@ -30,11 +31,11 @@ def find_gather_gemms(graph: Graph, board: Board) -> None:
         if rows is None or sources is None or source.extents[0] > MAX_SOURCES:
             continue
         if (key := (neighbours, sources)) not in lists:
-            groups = ceil_div(neighbours.extents[0], PAIR_TILE) * taps
-            pairs, starts = Tensor("pairs", (neighbours.size,), "int32"), Tensor("starts", (groups + 1,), "int32")
+            groups = ceil_div(neighbours.extents[0], PAIR_TILE) * (taps + 1)
+            pairs, starts = Tensor("pairs", (neighbours.size,), "int32"), Tensor("starts", (groups,), "int32")
             lists[key] = {"pairs": pairs, "starts": starts, "pair_count": Count("pairs", neighbours.size)}
-            outputs = map(Out, lists[key].values())
-            listing = CoreCall("edgekit_list_pairs", [neighbours, rows, taps, sources, *outputs], name="pairs")
+            arguments: list[Any] = [neighbours, rows, taps, sources, Out(pairs), Out(starts)]
+            listing = CoreCall("edgekit_list_pairs", arguments, PARTS, name="pairs")
             graph.insert_before(conv, [listing])
         weights, output = conv.weights.reshape(1, taps, depth, -1), conv.output
         if (after := _following_product(conv, readers)) and after.weights.shape[3] <= weights.shape[3]:

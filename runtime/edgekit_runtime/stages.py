@@ -31,6 +31,7 @@ FEATURES = (
 )
 SWEEP_MODES = ("NF", "1F+(N-1)T", "NT", "NR")
 PLANES, SLACK = constants.EDGEKIT_PLANES, constants.EDGEKIT_SLACK
+PARTS, HALVES = constants.EDGEKIT_PARTS, constants.EDGEKIT_HALVES
 
 Floats = NDArray[np.float32]
 Settings = Mapping[str, Any]
@@ -61,8 +62,9 @@ class Window:
         c, scan = self._library, ScanView(points, pose, t_us, offsets_s)
         self._begin(body_poses)
         check(c, c.edgekit_window_take(self._handle, scan.struct, self.counts))
-        check(c, c.edgekit_window_eventify(self._handle, scan.struct, self.counts))
-        check(c, c.edgekit_window_stack(self._handle, self.counts))
+        check(c, c.edgekit_window_eventify(self._handle, 0, PARTS))
+        check(c, c.edgekit_window_settle(self._handle, self.counts, 0, HALVES))
+        check(c, c.edgekit_window_stack(self._handle, 0, HALVES))
         cloud = c.edgekit_window_cloud(self._handle)
         return np.stack([np.frombuffer(ffi.buffer(plane, 4 * cloud.count), np.float32) for plane in cloud.planes]).T
 

@@ -1,5 +1,6 @@
 /* The Event-LiDAR eventifier: a point is an event if it lies far from the surface that the previous scan saw. */
-#include "vgeometry.h"
+#include "eventifier.h"
+#include "parts.h"
 
 enum { PADDING_ROWS = 2, TILE = 256, MAX_BEAMS = 512, MAX_COLUMNS = 16384, MAX_POINTS = 1 << 24 };
 /* Scans keep their order, so neighbours lie within a few beams of a point's own row. The network has evicted them. */
@@ -14,16 +15,24 @@ typedef struct {
     uint16_t *band_rows;
 } range_grid;
 
+typedef struct {
+    int32_t events, invalid, unreferenced;
+} tally;
+
 struct edgekit_eventifier {
     edgekit_eventifier_settings settings;
     range_grid grid;
     int32_t cell_count;
     quad origin_m;
-    quad *points, *reference; /* about the beams' origin; row 0 stands for "none" */
-    int32_t *cells;           /* of the scan being pushed; one spare cell takes the invalid points */
+    quad *points, *reference; /* row 0 stands for "none" */
+    int32_t *point_cells;     /* of the scan being pushed; one spare cell takes the invalid points */
+    int32_t *cells;           /* all zero between calls */
     int32_t *lower, *upper;   /* the reference's two neighbours for each cell */
-    rigid reference_pose;
-    bool has_reference;
+    int32_t count;
+    rigid pose, reference_pose; /* of the beams' origin */
+    bool has_pose, has_reference;
+    transform to_reference;
+    tally tallies[EDGEKIT_PARTS];
 };
 
 /* The tangent of the angle to the nearer axis. Finite for finite input. */
@@ -114,28 +123,27 @@ static void locate(const range_grid grid, tile *t, int32_t count) {
     for (int32_t i = 0; i < ((count + LANES - 1) & -LANES); i++) t->row[i] = grid.band_rows[t->row[i]];
 }
 
+VINLINE vpoint from_origin(vpoint p, quad origin) {
+    return (vpoint){p.x - origin[0], p.y - origin[1], p.z - origin[2], p.w};
+}
+
 static void enter_points(edgekit_eventifier *e, tile *t, int32_t first, int32_t count) {
     const range_grid grid = e->grid;
-    const quad origin = e->origin_m;
-    quad *points = e->points + 1 + first;
+    const quad origin = e->origin_m, *points = e->points + 1 + first;
     for (int32_t i = 0; i < count; i += LANES) {
         vpoint q = v_load_points(points + i, NULL);
-        v_store_int(t->valid + i, v_is_valid(q));
-        set_tile_point(t, i, (vpoint){q.x - origin[0], q.y - origin[1], q.z - origin[2], q.w});
+        v_store_int(t->valid + i, v_is_valid(q) & (v_iota() + i < count));
+        set_tile_point(t, i, from_origin(q, origin));
     }
-    if (origin[0] != 0 || origin[1] != 0 || origin[2] != 0)
-        for (int32_t i = 0; i < count; i++) points[i] -= origin;
     locate(grid, t, count);
-    int32_t *cells = e->cells;
+    int32_t *cells = e->point_cells + first;
     for (int32_t i = 0; i < count; i += LANES) {
         vint cell = cell_of(&grid, v_load_int(t->column + i), v_load_int(t->row + i));
-        v_store_int(t->cell + i, v_select_int(v_load_int(t->valid + i), cell, v_splat_int(e->cell_count)));
+        v_store_int(cells + i, v_select_int(v_load_int(t->valid + i), cell, v_splat_int(e->cell_count)));
         /* The scan moves little, so its neighbours are looked up near here. */
-        __builtin_prefetch(cells + cell[0], 1);
         __builtin_prefetch(e->lower + cell[0]);
         __builtin_prefetch(e->upper + cell[0]);
     }
-    for (int32_t i = 0; i < count; i++) cells[t->cell[i]] = 1 + first + i;
 }
 
 static void find_neighbours(const edgekit_eventifier *e, tile *t, const transform move, int32_t count) {
@@ -164,8 +172,10 @@ static void find_neighbours(const edgekit_eventifier *e, tile *t, const transfor
 }
 
 /* The point minus its foot point on the model's surface. */
-VINLINE vpoint residual(edgekit_surface_model model, const quad *reference, const tile *t, int32_t i, vpoint p) {
-    vpoint a = v_load_points(reference, t->a + i), b = v_load_points(reference, t->b + i);
+VINLINE vpoint residual(edgekit_surface_model model, const quad *reference, quad origin, const tile *t, int32_t i,
+                        vpoint p) {
+    vpoint a = from_origin(v_load_points(reference, t->a + i), origin);
+    vpoint b = from_origin(v_load_points(reference, t->b + i), origin);
     vpoint from_a = v_minus(p, a), along = v_minus(b, a);
     if (model == EDGEKIT_MODEL_POINT) {
         vpoint from_b = v_minus(p, b);
@@ -175,15 +185,17 @@ VINLINE vpoint residual(edgekit_surface_model model, const quad *reference, cons
     vpoint from_line = v_minus(from_a, v_scaled(along, v_keep(length_m2 > 1e-20f, v_dot(from_a, along) / length_m2)));
     if (model == EDGEKIT_MODEL_LINE) return from_line;
     /* Collinear neighbours span no plane, so they fall back to the line. */
-    vpoint normal = v_cross(along, v_minus(v_load_points(reference, t->c + i), a));
+    vpoint normal = v_cross(along, v_minus(from_origin(v_load_points(reference, t->c + i), origin), a));
     vfloat normal_m4 = v_dot(normal, normal);
     vint has_plane = (v_load_int(t->c + i) != 0) & (normal_m4 > 1e-20f);
     return v_select_point(has_plane, v_scaled(normal, v_dot(from_a, normal) / normal_m4), from_line);
 }
 
+/* Appends the tile's events to those that its part has so far. */
 static void classify(const edgekit_eventifier *e, const tile *t, const edgekit_scan *scan, int32_t first, int32_t count,
-                     edgekit_point_events *out) {
+                     const edgekit_point_events *out, int32_t *part_indices, tally *part) {
     const edgekit_eventifier_settings settings = e->settings;
+    const quad origin = e->origin_m;
     /* Whole vectors land here first, because the caller's arrays have no slack. */
     float deviation[TILE];
     uint8_t mask[TILE];
@@ -191,13 +203,13 @@ static void classify(const edgekit_eventifier *e, const tile *t, const edgekit_s
     vint valid_count = {0}, unreferenced_count = {0};
     for (int32_t i = 0; i < count; i += LANES) {
         /* This loop is bound by arithmetic, so it has time to fetch the next tile and the place of its copy. */
-        for (int32_t next = first + TILE + i; next < MIN(first + TILE + i + LANES, scan->count); next += 4) {
-            __builtin_prefetch((const char *)scan->fields.x.data + (size_t)next * scan->stride_bytes);
+        for (int32_t next = first + TILE + i; next < MIN(first + TILE + i + LANES, e->count); next += 4) {
+            if (scan) __builtin_prefetch((const char *)scan->fields.x.data + (size_t)next * scan->stride_bytes);
             __builtin_prefetch(e->points + next);
             __builtin_prefetch(e->reference + MIN(next + REFERENCE_AHEAD, settings.max_points), 0, 2);
         }
         __builtin_prefetch(out->deviation + first + i, 1);
-        vpoint p = tile_point(t, i), offset = residual(settings.model, e->reference, t, i, p);
+        vpoint p = tile_point(t, i), offset = residual(settings.model, e->reference, origin, t, i, p);
         vpoint foot = v_minus(p, offset);
         vfloat distance = v_sqrt(v_dot(offset, offset)), range_m2 = v_dot(p, p), foot_m2 = v_dot(foot, foot);
         vfloat threshold = v_splat(settings.threshold_m);
@@ -213,10 +225,60 @@ static void classify(const edgekit_eventifier *e, const tile *t, const edgekit_s
     }
     memcpy(out->deviation + first, deviation, (size_t)count * sizeof *deviation);
     memcpy(out->mask + first, mask, (size_t)count);
-    memcpy(out->indices + out->count, indices, (size_t)events * sizeof *indices);
-    out->count += events;
-    out->invalid += count - v_sum_int(valid_count);
-    out->unreferenced += v_sum_int(unreferenced_count);
+    memcpy(part_indices + part->events, indices, (size_t)events * sizeof *indices);
+    part->events += events;
+    part->invalid += count - v_sum_int(valid_count);
+    part->unreferenced += v_sum_int(unreferenced_count);
+}
+
+quad *edgekit_eventifier_inbox(edgekit_eventifier *e) { return e->points + 1; }
+
+void edgekit_eventifier_begin(edgekit_eventifier *e, int32_t count, const rigid *pose) {
+    const rigid origin = edgekit_rigid_shift(e->origin_m[0], e->origin_m[1], e->origin_m[2]);
+    e->count = count, e->has_pose = pose != NULL;
+    e->pose = pose ? edgekit_rigid_multiply(*pose, origin) : origin;
+    e->has_reference &= e->has_pose;
+    e->to_reference = transform_from(edgekit_rigid_multiply(edgekit_rigid_invert(e->reference_pose), e->pose));
+}
+
+void edgekit_eventifier_classify(edgekit_eventifier *e, const edgekit_scan *scan, edgekit_point_events *out,
+                                 int32_t begin, int32_t end) {
+    tile t;
+    for (int32_t part = begin; part < end; part++) {
+        const int32_t start = part_start(e->count, TILE, part), stop = part_start(e->count, TILE, part + 1);
+        tally found = {0};
+        for (int32_t first = start; first < stop; first += TILE) {
+            const int32_t count = MIN(TILE, stop - first);
+            if (scan) read_points(e->points + 1 + first, scan, first, count);
+            enter_points(e, &t, first, count);
+            find_neighbours(e, &t, e->to_reference, count);
+            classify(e, &t, scan, first, count, out, out->indices + start, &found);
+        }
+        e->tallies[part] = found;
+    }
+}
+
+void edgekit_eventifier_collect(const edgekit_eventifier *e, edgekit_point_events *out) {
+    out->count = out->invalid = out->unreferenced = 0;
+    for (int32_t part = 0; part < EDGEKIT_PARTS; part++) {
+        const tally found = e->tallies[part];
+        if (found.events)
+            memmove(out->indices + out->count, out->indices + part_start(e->count, TILE, part),
+                    (size_t)found.events * sizeof *out->indices);
+        out->count += found.events, out->invalid += found.invalid, out->unreferenced += found.unreferenced;
+    }
+}
+
+void edgekit_eventifier_remember(edgekit_eventifier *e) {
+    int32_t *cells = e->cells;
+    const int32_t count = e->count, *point_cells = e->point_cells;
+    for (int32_t i = 0; i < count; i++) cells[point_cells[i]] = 1 + i;
+    tabulate_neighbours(e);
+    quad *spare = e->reference;
+    e->reference = e->points;
+    e->points = spare;
+    e->reference_pose = e->pose;
+    e->has_reference = e->has_pose;
 }
 
 edgekit_status edgekit_eventifier_push(edgekit_eventifier *e, const edgekit_scan *given, edgekit_point_events *out) {
@@ -228,28 +290,11 @@ edgekit_status edgekit_eventifier_push(edgekit_eventifier *e, const edgekit_scan
     if (scan->count && (!out->mask || !out->deviation || !out->indices)) return EDGEKIT_NULL_POINTER;
     if (scan->count > e->settings.max_points) return EDGEKIT_OVER_CAPACITY;
 
-    rigid pose = edgekit_rigid_shift(e->origin_m[0], e->origin_m[1], e->origin_m[2]);
-    if (scan->pose)
-        pose = edgekit_rigid_multiply(edgekit_rigid_from(scan->pose), pose);
-    else
-        e->has_reference = false;
-    transform to_reference = transform_from(edgekit_rigid_multiply(edgekit_rigid_invert(e->reference_pose), pose));
-
-    tile t;
-    out->count = out->invalid = out->unreferenced = 0;
-    for (int32_t first = 0; first < scan->count; first += TILE) {
-        int32_t count = MIN(TILE, scan->count - first);
-        read_points(e->points + 1 + first, scan, first, count);
-        enter_points(e, &t, first, count);
-        find_neighbours(e, &t, to_reference, count);
-        classify(e, &t, scan, first, count, out);
-    }
-    tabulate_neighbours(e);
-    quad *spare = e->reference;
-    e->reference = e->points;
-    e->points = spare;
-    e->reference_pose = pose;
-    e->has_reference = scan->pose != NULL;
+    const rigid pose = scan->pose ? edgekit_rigid_from(scan->pose) : (rigid){0};
+    edgekit_eventifier_begin(e, scan->count, scan->pose ? &pose : NULL);
+    edgekit_eventifier_classify(e, scan, out, 0, EDGEKIT_PARTS);
+    edgekit_eventifier_collect(e, out);
+    edgekit_eventifier_remember(e);
     return EDGEKIT_OK;
 }
 
@@ -282,6 +327,12 @@ static void tabulate_rows(range_grid *grid, const float *beam_deg, int32_t beams
     grid->lowest_rad = (float)(lowest_deg * (PI / 180));
 }
 
+/* Row 1, the first point, is aligned. */
+static quad *carve_points(carver *arena, size_t rows) {
+    quad *start = carve(arena, EDGEKIT_ALIGNMENT + rows * sizeof(quad));
+    return start ? start + EDGEKIT_ALIGNMENT / sizeof(quad) - 1 : NULL;
+}
+
 static edgekit_eventifier lay_out(const edgekit_sensor *sensor, const edgekit_eventifier_settings *settings,
                                   carver *arena) {
     const double row_rad = (sensor->vfov_deg[1] - sensor->vfov_deg[0]) * (PI / 180) / sensor->beams;
@@ -294,11 +345,12 @@ static edgekit_eventifier lay_out(const edgekit_sensor *sensor, const edgekit_ev
         .reference_pose = edgekit_rigid_shift(0, 0, 0),
     };
     e.cell_count = ((e.grid.columns + LANES - 1) & -LANES) * e.grid.rows;
-    size_t point_bytes = ((size_t)settings->max_points + 1 + LANES) * sizeof(quad);
-    size_t table_bytes = ((size_t)e.cell_count + 1) * sizeof(int32_t);
+    const size_t scan_rows = (size_t)settings->max_points + EDGEKIT_SLACK;
+    const size_t table_bytes = ((size_t)e.cell_count + 1) * sizeof(int32_t);
     carve(arena, sizeof e);
-    e.points = carve(arena, point_bytes);
-    e.reference = carve(arena, point_bytes);
+    e.points = carve_points(arena, scan_rows);
+    e.reference = carve_points(arena, scan_rows);
+    e.point_cells = carve(arena, scan_rows * sizeof(int32_t));
     e.cells = carve(arena, table_bytes);
     e.lower = carve(arena, table_bytes);
     e.upper = carve(arena, table_bytes);

@@ -9,6 +9,9 @@
 
 /* Vector loops may read and write this many elements past the end of a buffer. */
 enum { EDGEKIT_SLACK = 16 };
+/* A stage that ends with `begin` and `end` does those of so many parts, or of two halves if it says so. Threads may do
+ * different ones at once, and the result does not depend on who does which. It cannot fail. */
+enum { EDGEKIT_PARTS = 16, EDGEKIT_HALVES = 2 };
 
 /* The first six are a cloud's planes; pillars add the offsets from their mean and centre. */
 typedef enum {
@@ -69,11 +72,13 @@ void edgekit_window_reset(edgekit_window *window);
 edgekit_status edgekit_window_push_pose(edgekit_window *window, const double *pose, int64_t t_us);
 /* From the next scan on, the cloud shows only so many sweeps, and only so far. Zero is no limit. The rest is kept. */
 void edgekit_window_limit(edgekit_window *window, int32_t sweeps, float range_m);
-/* These three screen and de-skew, eventify and stack a scan, in this order. They add their counts to the frame. */
+/* These four screen and de-skew, eventify, level and stack a scan, in this order, the last two in halves. They add
+ * their counts to the frame. With full sweeps the second may be left out, and the deviations are then zero. */
 edgekit_status edgekit_window_take(edgekit_window *window, const edgekit_scan *scan, edgekit_frame *frame);
-edgekit_status edgekit_window_eventify(edgekit_window *window, const edgekit_scan *scan, edgekit_frame *frame);
-edgekit_status edgekit_window_stack(edgekit_window *window, edgekit_frame *frame);
-/* Stands in for all three in a window with no sweeps. */
+edgekit_status edgekit_window_eventify(edgekit_window *window, int32_t begin, int32_t end);
+edgekit_status edgekit_window_settle(edgekit_window *window, edgekit_frame *frame, int32_t begin, int32_t end);
+edgekit_status edgekit_window_stack(edgekit_window *window, int32_t begin, int32_t end);
+/* Stands in for all four in a window with no sweeps. */
 edgekit_status edgekit_window_screen(edgekit_window *window, const edgekit_scan *scan, edgekit_frame *frame);
 const edgekit_screened *edgekit_window_screened(const edgekit_window *window);
 const edgekit_cloud *edgekit_window_cloud(const edgekit_window *window);
@@ -90,22 +95,29 @@ typedef struct {
 } edgekit_grid;
 
 /* Each point's pillar or voxel, or -1 if it is out of range. */
-edgekit_status edgekit_locate(const edgekit_grid *grid, const edgekit_cloud *cloud, int32_t *cells);
+edgekit_status edgekit_locate(const edgekit_grid *grid, const edgekit_cloud *cloud, int32_t *cells, int32_t begin,
+                              int32_t end);
 /* Copies the points' slots, but with -1 for those past the first `most` of a slot, which is under 256. Sweeps count
  * from the newest, each in the order of its scan. `taken` has a byte for each slot, and ends as its number of points.
  */
 edgekit_status edgekit_cap_points(const edgekit_cloud *cloud, const int32_t *slots, int32_t slot_count, int32_t most,
                                   uint8_t *taken, int32_t *capped);
-/* Writes a feature row and a slot for each point that has one. If `slots` is null, they are the pillars of the points
- * in range. `sums` has four floats for each slot and one more, and is touched only if a feature needs the mean. */
+/* Each point that has a slot will get a row. `starts` gets each part's first row, and then their number. `cells` are
+ * those of edgekit_locate, and may be the slots too. */
+edgekit_status edgekit_count_rows(const edgekit_cloud *cloud, const int32_t *cells, const int32_t *slots,
+                                  int32_t *starts, int32_t *count, edgekit_frame *frame);
+/* In halves. Four floats for each slot and one more: the sum of its points' offsets from the centre, and their number.
+ */
+edgekit_status edgekit_sum_slots(const edgekit_grid *grid, const edgekit_cloud *cloud, const int32_t *slots,
+                                 int32_t slot_count, float *sums, int32_t begin, int32_t end);
+/* Writes the features and the slot of each row. `sums` is null unless a feature needs the mean. */
 edgekit_status edgekit_point_rows(const edgekit_grid *grid, const edgekit_cloud *cloud, const int32_t *slots,
-                                  int32_t slot_count, float *sums, float *features, int32_t *row_slots, int32_t *count,
-                                  edgekit_frame *frame);
-/* The same, and then a row of zeros for each slot that has points but fewer than `most`. It stands for the empty places
- * of a pillar, which some models let join the maximum. `slots` and `taken` are those of edgekit_cap_points. */
-edgekit_status edgekit_padded_point_rows(const edgekit_grid *grid, const edgekit_cloud *cloud, const int32_t *slots,
-                                         int32_t slot_count, const uint8_t *taken, int32_t most, float *sums,
-                                         float *features, int32_t *row_slots, int32_t *count, edgekit_frame *frame);
+                                  int32_t slot_count, const float *sums, const int32_t *starts, float *features,
+                                  int32_t *row_slots, int32_t begin, int32_t end);
+/* Appends a row of zeros for each slot that has points but fewer than `most`. It stands for the empty places of a
+ * pillar, which some models let join the maximum. `taken` is that of edgekit_cap_points. */
+edgekit_status edgekit_pad_rows(const uint8_t *taken, int32_t slot_count, int32_t most, int32_t width, float *features,
+                                int32_t *row_slots, int32_t *count);
 
 /* One group of classes in a CenterPoint head. */
 typedef struct {

@@ -42,10 +42,11 @@ static inline edgekit_status edgekit_read_switch(const int32_t *switches, int32_
 
 enum { PAIR_TILE = 256 }; /* as in the gather-GEMM template */
 
-/* Regroups a map of (count, taps): for each tile of rows and each tap, the pairs source * PAIR_TILE + row in the tile.
- * `starts` has each group's first pair, and then their number. An index counts as in ONNX, over the sources and one
- * more row that stands for "none". */
+/* Regroups a map of (count, taps), in the parts of stages.h: for each tile of rows and each tap, the pairs
+ * source * PAIR_TILE + row in the tile. For each tile, `starts` has each tap's first pair and then their end. An index
+ * counts as in ONNX, over the sources and one more row that stands for "none". */
 edgekit_status edgekit_list_pairs(const int32_t *map, int32_t count, int32_t taps, int32_t sources, int32_t *pairs,
-                                  int32_t *starts, int32_t *pair_count);
+                                  int32_t *starts, int32_t begin, int32_t end);
+edgekit_status edgekit_count_pairs(const int32_t *starts, int32_t count, int32_t taps, int32_t *pair_count);
 
 #endif

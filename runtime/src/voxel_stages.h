@@ -25,19 +25,25 @@ typedef struct {
 
 size_t edgekit_table_words(const edgekit_lattice *lattice);
 
-/* The first level, from each point's cell. A point's slot is its voxel. Those of dropped voxels are counted. */
-edgekit_status edgekit_voxelise(const edgekit_lattice *lattice, const edgekit_cloud *cloud, const int32_t *point_cells,
-                                int32_t *slots, uint64_t *table, int32_t *cells, int32_t *count, edgekit_frame *frame);
-/* The mean of each voxel's rows. `weights` has a float for each voxel. */
+/* A level is marked and then listed, both in halves. The first is marked from each point's cell, and each next one has
+ * the coarse voxels that read a fine one. */
+edgekit_status edgekit_mark_points(const edgekit_lattice *lattice, const edgekit_cloud *cloud,
+                                   const int32_t *point_cells, uint64_t *table, int32_t begin, int32_t end);
+edgekit_status edgekit_mark_coarser(const edgekit_stencil *stencil, const int32_t *fine_cells, int32_t fine_count,
+                                    uint64_t *table, int32_t begin, int32_t end);
+/* Dropped voxels are counted, unless `frame` is null. */
+edgekit_status edgekit_list_voxels(const edgekit_lattice *lattice, uint64_t *table, int32_t *cells, int32_t *count,
+                                   edgekit_frame *frame, int32_t begin, int32_t end);
+/* A point's slot is its voxel. Those of dropped voxels are counted. */
+edgekit_status edgekit_find_slots(const edgekit_lattice *lattice, const edgekit_cloud *cloud,
+                                  const int32_t *point_cells, const uint64_t *table, int32_t *slots,
+                                  edgekit_frame *frame, int32_t begin, int32_t end);
+/* In halves: the mean of each voxel's rows. `weights` has a float for each voxel, and `slots` EDGEKIT_SLACK. */
 edgekit_status edgekit_voxel_means(const float *rows, const int32_t *slots, int32_t row_count, int32_t width,
-                                   int32_t count, float *weights, float *means);
-/* The next level: the coarse voxels that read a fine one. Dropped ones are counted. */
-edgekit_status edgekit_coarsen(const edgekit_stencil *stencil, const int32_t *fine_cells, int32_t fine_count,
-                               uint64_t *table, int32_t *cells, int32_t *count, edgekit_frame *frame);
-/* For each coarse voxel, the fine one at each tap. Taps run over z, then y, then x, with x fastest.
- * `map` needs EDGEKIT_SLACK. */
+                                   int32_t count, float *weights, float *means, int32_t begin, int32_t end);
+/* For each coarse voxel, the fine one at each tap. Taps run over z, then y, then x, with x fastest. */
 edgekit_status edgekit_neighbours(const edgekit_stencil *stencil, const uint64_t *fine_table, const int32_t *cells,
-                                  int32_t count, int32_t *map);
+                                  int32_t count, int32_t *map, int32_t begin, int32_t end);
 /* Turns a map whose taps do not overlap around: for each fine voxel, the coarse one that reads it. */
 edgekit_status edgekit_parents(const int32_t *map, int32_t count, int32_t taps, int32_t fine_count, int32_t *parents);
 

@@ -1,7 +1,19 @@
 /* The sweep window. It is one cloud that each scan moves into its own frame, in place, dropping the oldest sweep. */
+#include "eventifier.h"
 #include "ground.h"
 #include "screen.h"
 #include "stages.h"
+
+/* What edgekit_window_stack does to each plane, in this order. */
+typedef struct {
+    const int32_t *last_rows; /* unless it is null, all that stay of the sweep at `last` */
+    int32_t last, last_count;
+    int32_t leaving, carried;
+    transform move;
+    float elapsed_s;
+    const int32_t *new_rows; /* of the scan; null is all */
+    int32_t incoming;
+} stacking;
 
 struct edgekit_window {
     edgekit_sensor sensor;
@@ -10,11 +22,12 @@ struct edgekit_window {
 
     pose_track *body, *scans; /* the poses that were pushed, and those of the last two scans */
 
-    quad *points; /* the newest scan, screened and de-skewed */
+    quad *points; /* the newest scan, screened and de-skewed; the eventifier's, if there is one */
     float *offsets_s;
     int32_t count;
     edgekit_screened screened;
     edgekit_point_events events[2]; /* of the newest scan and of the one before */
+    bool eventified;
     rigid pose;
     int64_t t_us;
     bool has_pose;
@@ -26,6 +39,7 @@ struct edgekit_window {
     int32_t sweeps, sweep_points[EDGEKIT_MAX_SWEEPS]; /* oldest first */
     rigid to_detector, detector_pose;
     int64_t cloud_t_us;
+    stacking plan;
 };
 
 /* No farther than a point may be, or the features would overflow. */
@@ -78,13 +92,23 @@ static void place_scan(edgekit_window *w, const edgekit_scan *scan, edgekit_fram
     write_pose(&pose, frame->pose);
 }
 
+static void begin_events(edgekit_window *w) {
+    const edgekit_point_events spare = w->events[1];
+    w->events[1] = w->events[0];
+    w->events[0] = spare;
+    w->eventified = false;
+    edgekit_eventifier_begin(w->eventifier, w->count, w->has_pose ? &w->pose : NULL);
+}
+
 edgekit_status edgekit_window_take(edgekit_window *w, const edgekit_scan *given, edgekit_frame *frame) {
     edgekit_scan scan;
     TRY(edgekit_read_scan(given, &scan));
     place_scan(w, &scan, frame);
     w->given_height_m = scan.height_m > 0 && is_length(scan.height_m) ? scan.height_m : w->sensor.height_m;
     float *offsets_s = w->has_pose && scan.fields.time.data ? w->offsets_s : NULL;
+    if (w->eventifier) w->points = edgekit_eventifier_inbox(w->eventifier);
     w->count = edgekit_screen(&w->sensor, &scan, w->points, offsets_s, w->settings.eventifier.max_points, frame);
+    if (w->eventifier) begin_events(w);
     if (!offsets_s) return EDGEKIT_OK;
     frame->points_deskewed = edgekit_deskew(w->body, w->t_us, w->points, offsets_s, w->count);
     if (!frame->points_deskewed)
@@ -109,42 +133,31 @@ edgekit_status edgekit_window_screen(edgekit_window *w, const edgekit_scan *scan
     return EDGEKIT_OK;
 }
 
-edgekit_status edgekit_window_eventify(edgekit_window *w, const edgekit_scan *scan, edgekit_frame *frame) {
-    edgekit_point_events spare = w->events[1];
-    w->events[1] = w->events[0];
-    w->events[0] = spare;
-    double pose[16];
-    write_pose(&w->pose, pose);
-    const edgekit_scan screened = {sizeof screened,           w->count,  w->points, NULL, sizeof(quad),
-                                   w->has_pose ? pose : NULL, scan->t_us};
-    TRY(edgekit_eventifier_push(w->eventifier, &screened, &w->events[0]));
-    frame->points_events = w->events[0].count;
+edgekit_status edgekit_window_eventify(edgekit_window *w, int32_t begin, int32_t end) {
+    if (!begin) w->eventified = true;
+    edgekit_eventifier_classify(w->eventifier, NULL, &w->events[0], begin, end);
     return EDGEKIT_OK;
 }
 
-/* Cuts the last sweep, which is still full, down to its events. */
-static void thin_last_sweep(edgekit_window *w) {
-    const edgekit_point_events *events = &w->events[1];
-    for (int plane = 0; plane < EDGEKIT_PLANES; plane++) {
-        float *values = w->cloud.planes[plane] + w->cloud.newest;
-        for (int32_t i = 0; i < events->count; i++) values[i] = values[events->indices[i]];
-    }
-    w->sweep_points[w->sweeps - 1] = events->count;
-    w->cloud.count = w->cloud.newest + events->count;
-}
-
-/* Drops the last sweep's points around the sensor, while the cloud is still in that sweep's frame. */
-static void clear_last_sweep(edgekit_window *w) {
-    float *const *planes = w->cloud.planes;
+/* The last sweep keeps only its events if it is still full, and only what is not around the sensor. */
+static void cut_last_sweep(edgekit_window *w) {
+    const bool thins = w->settings.mode == EDGEKIT_NEWEST_FULL;
     const float reach_m = w->settings.clear_older_m;
-    int32_t kept = w->cloud.newest;
-    for (int32_t i = kept; i < w->cloud.count; i++) {
-        if (fabsf(planes[EDGEKIT_X][i]) < reach_m && fabsf(planes[EDGEKIT_Y][i]) < reach_m) continue;
-        for (int plane = 0; plane < EDGEKIT_PLANES; plane++) planes[plane][kept] = planes[plane][i];
-        kept++;
+    if (!thins && !(reach_m > 0)) return;
+    const int32_t last = w->cloud.newest;
+    int32_t *rows = w->events[1].indices, count = thins ? w->events[1].count : w->cloud.count - last;
+    if (reach_m > 0) { /* the cloud is still in that sweep's frame */
+        const float *x = w->cloud.planes[EDGEKIT_X] + last, *y = w->cloud.planes[EDGEKIT_Y] + last;
+        int32_t kept = 0;
+        for (int32_t i = 0; i < count; i++) {
+            const int32_t row = rows[kept] = thins ? rows[i] : i;
+            kept += !(fabsf(x[row]) < reach_m && fabsf(y[row]) < reach_m);
+        }
+        count = kept;
     }
-    w->sweep_points[w->sweeps - 1] = kept - w->cloud.newest;
-    w->cloud.count = kept;
+    w->plan.last_rows = rows, w->plan.last = last;
+    w->plan.last_count = w->sweep_points[w->sweeps - 1] = count;
+    w->cloud.count = last + count;
 }
 
 /* Returns how many of the oldest points leave, so that `incoming` more fit. */
@@ -162,46 +175,6 @@ static int32_t retire_points(edgekit_window *w, int32_t incoming, edgekit_frame 
     return leaving;
 }
 
-static void carry_forward(edgekit_cloud *cloud, int32_t leaving, transform move, float elapsed_s) {
-    const int32_t count = cloud->count -= leaving;
-    float *x = cloud->planes[EDGEKIT_X], *y = cloud->planes[EDGEKIT_Y], *z = cloud->planes[EDGEKIT_Z];
-    float *age = cloud->planes[EDGEKIT_AGE];
-    for (int32_t to = 0, from = leaving; to < count; to += LANES, from += LANES) {
-        vpoint p = v_apply(&move, (vpoint){v_load(x + from), v_load(y + from), v_load(z + from), v_load(age + from)});
-        v_store(x + to, p.x);
-        v_store(y + to, p.y);
-        v_store(z + to, p.z);
-        v_store(age + to, p.w + elapsed_s);
-    }
-    float *intensity = cloud->planes[EDGEKIT_INTENSITY], *deviation = cloud->planes[EDGEKIT_DEVIATION];
-    memmove(intensity, intensity + leaving, (size_t)count * sizeof *intensity);
-    memmove(deviation, deviation + leaving, (size_t)count * sizeof *deviation);
-}
-
-/* Appends `count` points of the newest scan: the given rows, or all if `rows` is null. */
-static void append(edgekit_window *w, const int32_t *rows, int32_t count) {
-    const transform move = transform_from(w->to_detector);
-    const float full_scale = w->settings.intensity_max, gain = full_scale / w->sensor.intensity_max;
-    float *to[EDGEKIT_PLANES];
-    for (int plane = 0; plane < EDGEKIT_PLANES; plane++) to[plane] = w->cloud.planes[plane] + w->cloud.count;
-    for (int32_t i = 0; i < count; i += LANES) {
-        vpoint p = v_apply(&move, rows ? v_load_points(w->points, rows + i) : v_load_points(w->points + i, NULL));
-        v_store(to[EDGEKIT_X] + i, p.x);
-        v_store(to[EDGEKIT_Y] + i, p.y);
-        v_store(to[EDGEKIT_Z] + i, p.z);
-        v_store(to[EDGEKIT_INTENSITY] + i, v_min(v_max(p.w * gain, v_splat(0)), v_splat(full_scale)));
-        v_store(to[EDGEKIT_AGE] + i, v_splat(0));
-    }
-    const float *deviation = w->events[0].deviation;
-    if (rows)
-        for (int32_t i = 0; i < count; i++) to[EDGEKIT_DEVIATION][i] = deviation[rows[i]];
-    else
-        memcpy(to[EDGEKIT_DEVIATION], deviation, (size_t)count * sizeof *deviation);
-    w->cloud.newest = w->cloud.count;
-    w->cloud.count += count;
-    w->sweep_points[w->sweeps++] = count;
-}
-
 /* Replaces the events by as many of the scan's points, each with the same chance. It is the same in every run. */
 static void choose_at_random(edgekit_point_events *events, int32_t points) {
     uint64_t state = (uint64_t)events->count;
@@ -212,8 +185,17 @@ static void choose_at_random(edgekit_point_events *events, int32_t points) {
     }
 }
 
-edgekit_status edgekit_window_stack(edgekit_window *w, edgekit_frame *frame) {
-    find_ground(w, frame);
+static void show_sweeps(edgekit_window *w, edgekit_frame *frame) {
+    frame->sweeps = w->shown_sweeps ? MIN(w->shown_sweeps, w->sweeps) : w->sweeps;
+    int32_t hidden = 0;
+    for (int32_t sweep = 0; sweep < w->sweeps - frame->sweeps; sweep++) hidden += w->sweep_points[sweep];
+    for (int plane = 0; plane < EDGEKIT_PLANES; plane++) w->shown.planes[plane] = w->cloud.planes[plane] + hidden;
+    w->shown.newest = w->cloud.newest - hidden;
+    frame->points_in_window = w->shown.count = w->cloud.count - hidden;
+}
+
+/* Leaves the counts as they will be once the planes have followed. */
+static void plan_stacking(edgekit_window *w, edgekit_frame *frame) {
     w->to_detector = edgekit_rigid_multiply(edgekit_rigid_shift(0, 0, w->footing.height_m + w->settings.ground_z_m),
                                             w->footing.upright);
     w->to_detector =
@@ -222,26 +204,91 @@ edgekit_status edgekit_window_stack(edgekit_window *w, edgekit_frame *frame) {
 
     edgekit_point_events *events = &w->events[0];
     if (w->settings.mode == EDGEKIT_ALL_RANDOM) choose_at_random(events, w->count);
-    const bool thinned = w->settings.mode >= EDGEKIT_ALL_THINNED;
-    const int32_t incoming = thinned ? events->count : w->count;
-    if (w->sweeps) {
-        if (w->settings.mode == EDGEKIT_NEWEST_FULL) thin_last_sweep(w);
-        if (w->settings.clear_older_m > 0) clear_last_sweep(w);
-        rigid move = edgekit_rigid_multiply(edgekit_rigid_invert(detector_pose), w->detector_pose);
-        carry_forward(&w->cloud, retire_points(w, incoming, frame), transform_from(move),
-                      (float)(w->t_us - w->cloud_t_us) * 1e-6f);
-    }
     memset(events->indices + events->count, 0, LANES * sizeof *events->indices);
-    append(w, thinned ? events->indices : NULL, incoming);
+    const bool thinned = w->settings.mode >= EDGEKIT_ALL_THINNED;
+    stacking *plan = &w->plan;
+    *plan = (stacking){.new_rows = thinned ? events->indices : NULL, .incoming = thinned ? events->count : w->count};
+    if (w->sweeps) {
+        cut_last_sweep(w);
+        plan->leaving = retire_points(w, plan->incoming, frame);
+        plan->carried = w->cloud.count - plan->leaving;
+        plan->move = transform_from(edgekit_rigid_multiply(edgekit_rigid_invert(detector_pose), w->detector_pose));
+        plan->elapsed_s = (float)(w->t_us - w->cloud_t_us) * 1e-6f;
+    }
+    w->cloud.newest = plan->carried;
+    w->cloud.count = plan->carried + plan->incoming;
+    w->sweep_points[w->sweeps++] = plan->incoming;
     w->detector_pose = detector_pose;
     w->cloud_t_us = w->t_us;
+}
 
-    frame->sweeps = w->shown_sweeps ? MIN(w->shown_sweeps, w->sweeps) : w->sweeps;
-    int32_t hidden = 0;
-    for (int32_t sweep = 0; sweep < w->sweeps - frame->sweeps; sweep++) hidden += w->sweep_points[sweep];
-    for (int plane = 0; plane < EDGEKIT_PLANES; plane++) w->shown.planes[plane] = w->cloud.planes[plane] + hidden;
-    w->shown.newest = w->cloud.newest - hidden;
-    frame->points_in_window = w->shown.count = w->cloud.count - hidden;
+edgekit_status edgekit_window_settle(edgekit_window *w, edgekit_frame *frame, int32_t begin, int32_t end) {
+    if (!begin) {
+        if (w->eventified) edgekit_eventifier_collect(w->eventifier, &w->events[0]);
+        frame->points_events = w->events[0].count;
+        find_ground(w, frame);
+        plan_stacking(w, frame);
+        show_sweeps(w, frame);
+    }
+    if (end == EDGEKIT_HALVES && w->eventified) edgekit_eventifier_remember(w->eventifier);
+    return EDGEKIT_OK;
+}
+
+static void cut_plane(const stacking *plan, float *plane) {
+    float *values = plane + plan->last;
+    for (int32_t i = 0; i < plan->last_count; i++) values[i] = values[plan->last_rows[i]];
+}
+
+VINLINE vpoint incoming_points(const quad *points, const int32_t *rows, int32_t i) {
+    return rows ? v_load_points(points, rows + i) : v_load_points(points + i, NULL);
+}
+
+static void stack_positions(const edgekit_window *w) {
+    const stacking plan = w->plan;
+    const transform to_detector = transform_from(w->to_detector);
+    const quad *points = w->points;
+    float *x = w->cloud.planes[EDGEKIT_X], *y = w->cloud.planes[EDGEKIT_Y], *z = w->cloud.planes[EDGEKIT_Z];
+    for (int plane = EDGEKIT_X; plane <= EDGEKIT_Z; plane++) cut_plane(&plan, w->cloud.planes[plane]);
+    for (int32_t to = 0, from = plan.leaving; to < plan.carried; to += LANES, from += LANES) {
+        const vpoint p = v_apply(&plan.move, (vpoint){v_load(x + from), v_load(y + from), v_load(z + from), {0}});
+        v_store(x + to, p.x), v_store(y + to, p.y), v_store(z + to, p.z);
+    }
+    for (int32_t i = 0, to = plan.carried; i < plan.incoming; i += LANES, to += LANES) {
+        const vpoint p = v_apply(&to_detector, incoming_points(points, plan.new_rows, i));
+        v_store(x + to, p.x), v_store(y + to, p.y), v_store(z + to, p.z);
+    }
+}
+
+static void stack_attributes(const edgekit_window *w) {
+    const stacking plan = w->plan;
+    const quad *points = w->points;
+    float *const *planes = w->cloud.planes, *age = planes[EDGEKIT_AGE];
+    float *intensity = planes[EDGEKIT_INTENSITY], *deviation = planes[EDGEKIT_DEVIATION];
+    for (int plane = EDGEKIT_Z + 1; plane < EDGEKIT_PLANES; plane++) cut_plane(&plan, planes[plane]);
+    for (int32_t i = 0; i < plan.carried; i += LANES) v_store(age + i, v_load(age + plan.leaving + i) + plan.elapsed_s);
+    memmove(intensity, intensity + plan.leaving, (size_t)plan.carried * sizeof *intensity);
+    memmove(deviation, deviation + plan.leaving, (size_t)plan.carried * sizeof *deviation);
+
+    age += plan.carried, intensity += plan.carried, deviation += plan.carried;
+    const size_t bytes = (size_t)plan.incoming * sizeof(float);
+    const float full_scale = w->settings.intensity_max, gain = full_scale / w->sensor.intensity_max;
+    memset(age, 0, bytes);
+    for (int32_t i = 0; i < plan.incoming; i += LANES) {
+        const vfloat raw = incoming_points(points, plan.new_rows, i).w;
+        v_store(intensity + i, v_min(v_max(raw * gain, v_splat(0)), v_splat(full_scale)));
+    }
+    if (!w->eventified)
+        memset(deviation, 0, bytes);
+    else if (!plan.new_rows)
+        memcpy(deviation, w->events[0].deviation, bytes);
+    else
+        for (int32_t i = 0; i < plan.incoming; i++) deviation[i] = w->events[0].deviation[plan.new_rows[i]];
+}
+
+/* A plane moves in place, so it is the planes that threads share out. */
+edgekit_status edgekit_window_stack(edgekit_window *w, int32_t begin, int32_t end) {
+    if (!begin) stack_positions(w);
+    if (end == EDGEKIT_HALVES) stack_attributes(w);
     return EDGEKIT_OK;
 }
 
@@ -253,7 +300,7 @@ static edgekit_window lay_out(const edgekit_window_settings *settings, size_t ev
     edgekit_window w = {.settings = *settings};
     const size_t scan_rows = (size_t)settings->eventifier.max_points + EDGEKIT_SLACK;
     carve(arena, sizeof w);
-    w.points = carve(arena, scan_rows * sizeof(quad));
+    if (!settings->sweeps) w.points = carve(arena, scan_rows * sizeof(quad));
     w.offsets_s = carve(arena, scan_rows * sizeof(float));
     w.body = carve(arena, track_bytes(EDGEKIT_KEPT_POSES));
     w.scans = carve(arena, track_bytes(2));

@@ -436,6 +436,7 @@ class CoreCall(Operator):
 
     function: str
     arguments: list[Tensor | Count | Out | Struct | str | int]
+    parts: int | None = None  # which threads share; the function then takes a range of them after its arguments
 
     @property
     def reads(self) -> list[Tensor]:

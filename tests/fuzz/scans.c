@@ -15,9 +15,7 @@ static edgekit_grid grid;
 static edgekit_status stack(const edgekit_context *c, void *scratch, int32_t begin, int32_t end) {
     if (!c->window) return EDGEKIT_OK;
     if (!window.sweeps) return edgekit_window_screen(c->window, c->scan, c->frame);
-    TRY(edgekit_window_take(c->window, c->scan, c->frame));
-    TRY(edgekit_window_eventify(c->window, c->scan, c->frame));
-    TRY(edgekit_window_stack(c->window, c->frame));
+    TRY(push_to_window(c->window, c->scan, c->frame));
     EXPECT(c->frame->points_in_window <= window.max_points && c->frame->sweeps <= window.sweeps);
     return EDGEKIT_OK;
 }

@@ -20,7 +20,7 @@ static void check_coarser(const level *fine, edgekit_frame *frame) {
         down.coarse.size[i] = a.outputs, down.kernel[i] = a.kernel, down.stride[i] = a.stride, down.pad[i] = a.pad;
     }
     level coarse = new_level(down.coarse);
-    EXPECT(edgekit_coarsen(&down, fine->cells, fine->count, coarse.table, coarse.cells, &coarse.count, frame) == 0);
+    coarsen(&down, fine, &coarse, frame);
     check_map(&down, fine, &coarse);
     check_level(&coarse);
     free(coarse.table), free(coarse.cells);
@@ -32,13 +32,13 @@ static void check_voxels(const edgekit_grid *grid, const edgekit_cloud *cloud, e
     level l = new_level(
         (edgekit_lattice){{grid->columns, grid->rows, voxels.layers}, 1 + next() % 400, {uniform(-9, 30), 4}});
     const size_t width = (size_t)grid->feature_count;
-    int32_t *cells = indices(cloud->count), *slots = indices(cloud->count), rows;
-    EXPECT(edgekit_locate(&voxels, cloud, cells) == EDGEKIT_OK);
-    EXPECT(edgekit_voxelise(&l.lattice, cloud, cells, slots, l.table, l.cells, &l.count, frame) == EDGEKIT_OK);
+    int32_t *cells = indices(cloud->count), *slots = indices(cloud->count);
+    IN_PARTS(EDGEKIT_PARTS, edgekit_locate, &voxels, cloud, cells);
+    voxelise(&l, cloud, cells, slots, frame);
     float *sums = exactly(l.count + 1, 16), *features = exactly(width * (cloud->count + EDGEKIT_SLACK), 4);
     float *means = exactly(width * l.count, 4);
-    EXPECT(edgekit_point_rows(&voxels, cloud, slots, l.count, sums, features, cells, &rows, frame) == EDGEKIT_OK);
-    EXPECT(edgekit_voxel_means(features, cells, rows, grid->feature_count, l.count, sums, means) == EDGEKIT_OK);
+    const int32_t rows = write_rows(&voxels, cloud, slots, l.count, sums, features, cells, frame);
+    IN_PARTS(EDGEKIT_HALVES, edgekit_voxel_means, features, cells, rows, grid->feature_count, l.count, sums, means);
     for (size_t i = 0; i < width * l.count; i++) EXPECT(isfinite(means[i]));
     check_level(&l);
     check_coarser(&l, frame);
@@ -56,7 +56,7 @@ static void check_tiles(const edgekit_grid *grid, const edgekit_cloud *cloud) {
     int32_t *classes = calloc((size_t)outputs, sizeof *classes);
     uint8_t *marked = new_mask(pillars(grid)), *reached = new_mask(outputs),
             *line = new_mask(grid->columns + tiles.columns);
-    EXPECT(edgekit_locate(grid, cloud, cells) == EDGEKIT_OK);
+    IN_PARTS(EDGEKIT_PARTS, edgekit_locate, grid, cloud, cells);
     for (int32_t i = 0; i < cloud->count; i++)
         if (cells[i] >= 0) cells[count++] = cells[i];
     EXPECT(edgekit_mark_cells(cells, count, marked, pillars(grid)) == EDGEKIT_OK);

@@ -10,7 +10,8 @@ from scipy.ndimage import maximum_filter
 from edgekit import EdgekitError, Eventifier, Sensor
 from edgekit.config import load_pipeline
 from edgekit_runtime.native import ffi, new_struct, pointer
-from edgekit_runtime.stages import FEATURES, SLACK, Candidates, CloudView, Window
+from edgekit_runtime.stages import FEATURES, HALVES, PARTS, SLACK, Candidates, CloudView, Window
+from tests.runtime.parts import InParts
 from tests.runtime.scenes import pose_of, random_pose, yard
 
 SENSOR = Sensor(16, 203, (-25.0, 3.0), height_m=0.0)
@@ -23,7 +24,7 @@ def new_window(library=None, sensor=SENSOR, **changes):
 
 @pytest.mark.parametrize("mode", ["NF", "1F+(N-1)T", "NT"])
 def test_the_window_holds_the_last_sweeps_in_the_newest_frame(library, mode):
-    rng, window = np.random.default_rng(0), new_window(library, sweeps=4, mode=mode)
+    rng, window = np.random.default_rng(0), new_window(InParts(library), sweeps=4, mode=mode)
     eventifier, history, pose = Eventifier(16, 203, (-25.0, 3.0)), [], pose_of(4e5, 5e6)
     for frame in range(7):
         points, pose = yard(rng, int(rng.integers(1500, 2500))), pose @ random_pose(rng)
@@ -91,11 +92,15 @@ GRID = {"min_m": [-76.8, -3.2, -1.0], "max_m": [76.8, 6.4, 3.0], "cell_m": 0.32,
 
 def pillars(cloud, grid, library):
     size, pillar_count, count = len(cloud) + SLACK, grid["rows"] * grid["columns"], ffi.new("int32_t *")
-    sums, view = np.empty((pillar_count + 1, 4), np.float32), CloudView(cloud)
+    sums, view = ffi.new("float[]", 4 * pillar_count + 4), CloudView(cloud)
     features, cells = np.empty((size, grid["feature_count"]), np.float32), np.empty(size, np.int32)
-    outputs = pointer("float", sums), pointer("float", features), pointer("int32_t", cells), count
-    inputs = ffi.new("edgekit_grid *", grid), view.struct, ffi.NULL, pillar_count
-    library.edgekit_point_rows(*inputs, *outputs, new_struct("edgekit_frame"))
+    slots, starts = ffi.new("int32_t[]", size), ffi.new("int32_t[]", PARTS + 1)
+    points, library = (ffi.new("edgekit_grid *", grid), view.struct, slots), InParts(library)
+    library.edgekit_locate(*points, 0, PARTS)
+    library.edgekit_count_rows(view.struct, slots, slots, starts, count, new_struct("edgekit_frame"))
+    library.edgekit_sum_slots(*points, pillar_count, sums, 0, HALVES)
+    outputs = pointer("float", features), pointer("int32_t", cells)
+    library.edgekit_point_rows(*points, pillar_count, sums, starts, *outputs, 0, PARTS)
     return features[: count[0]], cells[: count[0]]
 
 

@@ -10,6 +10,7 @@ from edgekit import EdgekitError
 from edgekit.compile.front_end import FrontEnd
 from edgekit.config import load_pipeline
 from tests.detectors import TINY_PTV3, TINY_VOXEL
+from tests.runtime.parts import InParts
 
 
 def detector(source, *settings):
@@ -76,6 +77,25 @@ def test_every_map_matches_a_dictionary(library, source):
     assert {name for name in inputs if not name.startswith(("features", "patches", "places"))} == set(expected)
     for name, rows in expected.items():
         assert inputs[name].tolist() == rows, name
+
+
+@pytest.mark.parametrize("points", [0, 40, 3001])
+@pytest.mark.parametrize(
+    "source",
+    [
+        TINY_VOXEL,
+        [*TINY_PTV3, "detector.voxels.max_voxels=500"],
+        ["lidar", "detector.features=['z']"],
+        ["centerpoint-nuscenes", "detector.max_cell_points=3", "detector.empty_slots=true"],
+    ],
+    ids=["voxel", "overflowing ptv3", "narrow pillar", "padded pillar"],
+)
+def test_the_parts_give_the_same_in_any_order(library, source, points):
+    config = detector(source)
+    whole, split = (FrontEnd(config, 3001, stages) for stages in (library, InParts(library)))
+    cloud = random_cloud(config, points)
+    np.testing.assert_equal(split(cloud), whole(cloud))
+    assert split.frame.points_over_capacity == whole.frame.points_over_capacity
 
 
 def test_a_voxel_is_the_mean_of_its_first_points_from_the_newest_sweep_on(library):

@@ -8,8 +8,8 @@ from tvm import tirx
 
 from ..board import Board
 from ..expr import Expr, as_dim, ceil_div, index, round_up
-from ..kernel import CACHE_LINE_BYTES, Call, KernelBuilder, unravel
-from ..operators import PAIR_TILE, SparseConv, Tiling
+from ..kernel import CACHE_LINE_BYTES, Call, KernelBuilder, Pointer, unravel
+from ..operators import PAIR_TILE, Out, SparseConv, Tiling
 from ..tensor import Tensor, ranges_of
 from .arithmetic import arithmetic_of, multiplies_with
 from .conv import filled_vectors
@@ -47,8 +47,10 @@ def gather_gemm_kernels(conv: SparseConv, board: Board) -> list[Call]:
     assert conv.tiling
     arithmetic = arithmetic_of(conv.precision, board, conv.is_paired)
     packed = pack_weights(conv.weights, conv.tiling.vectors * board.vector_lanes, arithmetic)
+    counting = [Pointer.to(conv.starts), conv.output.shape[0], conv.weights.shape[1], Out(conv.pair_count)]
+    count_pairs = Call("count pairs", "edgekit_count_pairs", counting, 1)
     if not conv.scales_rows:
-        return [_gather_gemm(conv, board, packed, conv.sources[0], None)]
+        return [count_pairs, _gather_gemm(conv, board, packed, conv.sources[0], None)]
     b, (source,) = KernelBuilder(board), conv.sources
     count, depth = source.shape
     rows = Tensor("rows", (count, row_pitch(depth, arithmetic)), f"int{8 * arithmetic.input_bytes}")
@@ -61,7 +63,8 @@ def gather_gemm_kernels(conv: SparseConv, board: Board) -> list[Call]:
             b.store(b.memory(peaks), row, peak)
             write_narrow(b, arithmetic, piece, gain_of(b, arithmetic, peak), target, rows.offset_of([row, 0]))
             close_row(b, arithmetic, target, rows.offset_of([row, 0]), depth)
-    return [b.finish("narrow", as_dim(ceil_div(count, NARROWED_ROWS))), _gather_gemm(conv, board, packed, rows, peaks)]
+    narrow = b.finish("narrow", as_dim(ceil_div(count, NARROWED_ROWS)))
+    return [count_pairs, narrow, _gather_gemm(conv, board, packed, rows, peaks)]
 
 
 def _gather_gemm(conv: SparseConv, board: Board, packed: Packed, source: Tensor, peaks: Tensor | None) -> Call:
@@ -102,7 +105,7 @@ def _gather_gemm(conv: SparseConv, board: Board, packed: Packed, source: Tensor,
         with b.loop((PAIR_TILE + 1) * vectors) as vector:
             b.store(sums, vector * b.lanes, tirx.Broadcast(tirx.const(0, "float32"), b.lanes))
         with b.loop(taps) as tap:
-            first, end = (b.let(index(b.load(starts, tile * taps + tap + i))) for i in (0, 1))
+            first, end = (b.let(index(b.load(starts, tile * (taps + 1) + tap + i))) for i in (0, 1))
             panel, groups = b.let(block * taps + tap), b.let(tirx.truncdiv(end - first, rows))
             with b.subroutine(), b.loop(groups) as group:
                 multiply(b.let(first + group * rows), None, panel)

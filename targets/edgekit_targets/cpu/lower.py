@@ -36,7 +36,8 @@ def lower(op: Operator, board: Board) -> list[Call]:
             return [recurrence_kernel(op, board)]
         case CoreCall():
             plain = (a.target if isinstance(a, Out) and isinstance(a.target, Tensor) else a for a in op.arguments)
-            return [Call(op.name, op.function, [Pointer.to(a) if isinstance(a, Tensor) else a for a in plain])]
+            arguments: list[Argument] = [Pointer.to(a) if isinstance(a, Tensor) else a for a in plain]
+            return [Call(op.name, op.function, [*arguments, "begin", "end"] if op.parts else arguments, op.parts)]
     return []
 
 

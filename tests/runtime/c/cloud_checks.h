@@ -2,6 +2,7 @@
  * address sanitiser sees any access past it. */
 #pragma once
 #include "completion_stages.h"
+#include "front_end.h"
 #include "hostile.h"
 
 enum { ORDINARY, SPECIAL, RANDOM_BITS, EDGES, ONE_A_CELL, ONE_SPOT, OVER_CAPACITY, EMPTY, KINDS };
@@ -54,12 +55,13 @@ static void check_pillars(const edgekit_grid *grid, const edgekit_cloud *cloud, 
     const size_t rows = (size_t)cloud->count + EDGEKIT_SLACK;
     float *sums = exactly(pillars(grid) + 1, 4 * sizeof(float)),
           *features = exactly(rows * grid->feature_count, sizeof(float));
-    int32_t *cells = exactly(rows, sizeof(int32_t)), count;
-    EXPECT(edgekit_point_rows(grid, cloud, NULL, pillars(grid), sums, features, cells, &count, frame) == EDGEKIT_OK &&
-           count <= cloud->count);
+    int32_t *slots = exactly(rows, sizeof(int32_t)), *cells = exactly(rows, sizeof(int32_t));
+    IN_PARTS(EDGEKIT_PARTS, edgekit_locate, grid, cloud, slots);
+    const int32_t count = write_rows(grid, cloud, slots, pillars(grid), sums, features, cells, frame);
+    EXPECT(count <= cloud->count);
     for (int32_t i = 0; i < count; i++) EXPECT(cells[i] >= 0 && cells[i] < pillars(grid));
     for (int32_t i = 0; i < count * grid->feature_count; i++) EXPECT(isfinite(features[i]));
-    free(sums), free(features), free(cells);
+    free(sums), free(features), free(slots), free(cells);
 }
 
 static void check_padded_pillars(const edgekit_grid *grid, const edgekit_cloud *cloud, edgekit_frame *frame) {
@@ -69,10 +71,10 @@ static void check_padded_pillars(const edgekit_grid *grid, const edgekit_cloud *
     int32_t *slots = exactly(points, 4), *capped = exactly(points, 4), *cells = exactly(rows, 4), count;
     float *sums = exactly(4 * (pillars(grid) + 1), 4), *features = exactly(rows * grid->feature_count, 4);
     uint8_t *taken = exactly(pillars(grid), 1);
-    EXPECT(edgekit_locate(grid, cloud, slots) == EDGEKIT_OK);
+    IN_PARTS(EDGEKIT_PARTS, edgekit_locate, grid, cloud, slots);
     EXPECT(edgekit_cap_points(cloud, slots, pillars(grid), most, taken, capped) == EDGEKIT_OK);
-    EXPECT(edgekit_padded_point_rows(grid, cloud, capped, pillars(grid), taken, most, sums, features, cells, &count,
-                                     frame) == EDGEKIT_OK);
+    count = write_rows(grid, cloud, capped, pillars(grid), sums, features, cells, frame);
+    EXPECT(edgekit_pad_rows(taken, pillars(grid), most, grid->feature_count, features, cells, &count) == EDGEKIT_OK);
     for (int32_t cell = 0; cell < pillars(grid); cell++) count -= taken[cell] + (taken[cell] && taken[cell] < most);
     EXPECT(count == 0);
     free(slots), free(capped), free(cells), free(sums), free(features), free(taken);

@@ -33,9 +33,7 @@ static int32_t drive(edgekit_surface_model model, edgekit_sweep_mode mode) {
         check_eventifier(eventifier, &scan, SCAN_CAPACITY);
 
         edgekit_frame frame = {.struct_size = sizeof frame};
-        EXPECT(edgekit_window_take(window, &scan, &frame) == EDGEKIT_OK);
-        EXPECT(edgekit_window_eventify(window, &scan, &frame) == EDGEKIT_OK);
-        EXPECT(edgekit_window_stack(window, &frame) == EDGEKIT_OK && frame.points_in_window <= WINDOW_CAPACITY);
+        EXPECT(push_to_window(window, &scan, &frame) == EDGEKIT_OK && frame.points_in_window <= WINDOW_CAPACITY);
         EXPECT(kind != EMPTY || frame.status == EDGEKIT_FRAME_EMPTY_INPUT);
         EXPECT(kind != OVER_CAPACITY || frame.points_over_capacity >= scan.count - SCAN_CAPACITY);
         grid.feature_count = 1 + next() % EDGEKIT_FEATURES;

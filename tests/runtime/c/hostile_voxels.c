@@ -21,17 +21,16 @@ static void drive(int32_t points) {
 
     edgekit_frame frame = {.struct_size = sizeof frame};
     level fine = new_level((edgekit_lattice){{columns, rows, layers}, CAPACITY, {uniform(-50, 50), uniform(0, 9)}});
-    int32_t *cells = indices(points), *slots = indices(points), *row_slots = indices(points), count;
-    EXPECT(edgekit_locate(&grid, &cloud, cells) == EDGEKIT_OK);
-    EXPECT(edgekit_voxelise(&fine.lattice, &cloud, cells, slots, fine.table, fine.cells, &fine.count, &frame) == 0);
+    int32_t *cells = indices(points), *slots = indices(points), *row_slots = indices(points);
+    IN_PARTS(EDGEKIT_PARTS, edgekit_locate, &grid, &cloud, cells);
+    voxelise(&fine, &cloud, cells, slots, &frame);
     EXPECT(fine.count == kept && frame.points_over_capacity == points - kept);
     uint8_t *taken = exactly(kept, 1);
     float *sums = exactly(kept + 1, 16), *features = exactly(2 * (points + EDGEKIT_SLACK), 4),
           *means = exactly(kept, 8);
     EXPECT(edgekit_cap_points(&cloud, slots, kept, 1, taken, cells) == EDGEKIT_OK);
-    EXPECT(edgekit_point_rows(&grid, &cloud, cells, kept, sums, features, row_slots, &count, &frame) == 0 &&
-           count == kept);
-    EXPECT(edgekit_voxel_means(features, row_slots, count, 2, kept, sums, means) == EDGEKIT_OK);
+    EXPECT(write_rows(&grid, &cloud, cells, kept, sums, features, row_slots, &frame) == kept);
+    IN_PARTS(EDGEKIT_HALVES, edgekit_voxel_means, features, row_slots, kept, 2, kept, sums, means);
     for (int32_t i = 0; i < kept; i++) EXPECT(means[2 * i] == fine.cells[i] % layers + 0.5f && means[2 * i + 1] == 0);
     check_level(&fine);
 
@@ -40,7 +39,7 @@ static void drive(int32_t points) {
             new_level((edgekit_lattice){{columns / 2, rows / 2, (layers + 1) / 2}, 1 + next() % 999, {3, 3}});
         const edgekit_stencil down = {
             fine.lattice, coarse.lattice, {side, side, side}, {2, 2, 2}, {side - 2, side - 2, 0}};
-        EXPECT(edgekit_coarsen(&down, fine.cells, fine.count, coarse.table, coarse.cells, &coarse.count, &frame) == 0);
+        coarsen(&down, &fine, &coarse, &frame);
         check_map(&down, &fine, &coarse);
         check_level(&coarse);
         free(coarse.table), free(coarse.cells);

@@ -2,7 +2,7 @@
  * hand, so that all of it is instrumented. Its event network has constant products. With an argument, the program lends
  * the threads and runs its frames in slices. */
 #define _POSIX_C_SOURCE 200809L
-#include "expect.h"
+#include "front_end.h"
 #include "pipeline.h"
 
 #include <math.h>
@@ -13,9 +13,7 @@
 enum { SCANS = 300, SLOTS = 3, ITEMS = 64, POINTS = 200, BATCH = 40, SIDE = 32, WIDTH = 16 };
 
 static edgekit_status stack(const edgekit_context *c, void *scratch, int32_t begin, int32_t end) {
-    TRY(edgekit_window_take(c->window, c->scan, c->frame));
-    TRY(edgekit_window_eventify(c->window, c->scan, c->frame));
-    return edgekit_window_stack(c->window, c->frame);
+    return push_to_window(c->window, c->scan, c->frame);
 }
 
 /* Each item reads what another thread may have written in the kernel before. */

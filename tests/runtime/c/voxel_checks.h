@@ -1,5 +1,6 @@
 /* Levels of voxels and their maps, in buffers exactly as large as their contracts say. */
 #pragma once
+#include "front_end.h"
 #include "hostile.h"
 #include "tiles.h"
 #include "voxel_stages.h"
@@ -18,17 +19,30 @@ static level new_level(edgekit_lattice lattice) {
 
 static int32_t *indices(size_t count) { return exactly(count + EDGEKIT_SLACK, 4); }
 
+static void voxelise(level *l, const edgekit_cloud *cloud, const int32_t *cells, int32_t *slots, edgekit_frame *frame) {
+    IN_PARTS(EDGEKIT_HALVES, edgekit_mark_points, &l->lattice, cloud, cells, l->table);
+    IN_PARTS(EDGEKIT_HALVES, edgekit_list_voxels, &l->lattice, l->table, l->cells, &l->count, NULL);
+    IN_PARTS(EDGEKIT_PARTS, edgekit_find_slots, &l->lattice, cloud, cells, l->table, slots, frame);
+}
+
+static void coarsen(const edgekit_stencil *down, const level *fine, level *coarse, edgekit_frame *frame) {
+    IN_PARTS(EDGEKIT_HALVES, edgekit_mark_coarser, down, fine->cells, fine->count, coarse->table);
+    IN_PARTS(EDGEKIT_HALVES, edgekit_list_voxels, &coarse->lattice, coarse->table, coarse->cells, &coarse->count,
+             frame);
+}
+
 static void check_map(const edgekit_stencil *stencil, const level *fine, const level *coarse) {
     const int32_t taps = stencil->kernel[0] * stencil->kernel[1] * stencil->kernel[2], size = coarse->count * taps;
-    const int32_t groups = (coarse->count + PAIR_TILE - 1) / PAIR_TILE * taps;
-    int32_t *map = indices(size), *pairs = indices(size), *starts = exactly(groups + 1, 4), present = 0, listed;
-    EXPECT(edgekit_neighbours(stencil, fine->table, coarse->cells, coarse->count, map) == EDGEKIT_OK);
+    const int32_t groups = (coarse->count + PAIR_TILE - 1) / PAIR_TILE * (taps + 1);
+    int32_t *map = indices(size), *pairs = indices(size), *starts = exactly(groups, 4), present = 0, listed;
+    IN_PARTS(EDGEKIT_PARTS, edgekit_neighbours, stencil, fine->table, coarse->cells, coarse->count, map);
     for (int32_t i = 0; i < size; i++) {
         EXPECT(map[i] >= -1 && map[i] < fine->count);
         present += map[i] >= 0;
     }
-    EXPECT(edgekit_list_pairs(map, coarse->count, taps, fine->count, pairs, starts, &listed) == EDGEKIT_OK);
-    EXPECT(starts[groups] == present && listed == present && present >= coarse->count);
+    IN_PARTS(EDGEKIT_PARTS, edgekit_list_pairs, map, coarse->count, taps, fine->count, pairs, starts);
+    EXPECT(edgekit_count_pairs(starts, coarse->count, taps, &listed) == EDGEKIT_OK);
+    EXPECT(listed == present && present >= coarse->count);
     int32_t *parents = indices(fine->count);
     EXPECT(edgekit_parents(map, coarse->count, taps, fine->count, parents) == EDGEKIT_OK);
     free(map), free(pairs), free(starts), free(parents);
