@@ -59,27 +59,10 @@ def write_program(folder: Path, graph: Graph, lane: Lane, board: Board, precisio
     demands = checked_demands(calls, plan, lane, board, gpu)
     plan, gpu_tables = gpu.compile(folder, plan) if gpu else (plan, None)
     driver = Driver(plan, bindable_ports(calls, *ports))
-    with scratch_folder() as build:
-        with (build / "weights.bin").open("wb") as file:
-            file.writelines(plan.weights)
-        (build / "driver.c").write_text(driver.source(graph, calls, lane, board, gpu_tables), encoding="ascii")
-        (build / "exports.map").write_text(EXPORTS)
-        objects = write_objects(board, driver.functions, build)
-        objects += [toolchain.compile_c(board, GPU_RUNTIME, build / "gpu.o")] if gpu else []
-        entry = add_entry(build / "driver.c", [build / "weights.bin", *objects])
-        objects += [toolchain.compile_c(board, build / "driver.c", build / "driver.o"), *toolchain.core_objects(board)]
-        toolchain.archive(objects, folder / "libedgekit.a")
-        # The loader knows libraries by name, so a process that loads two bundles needs two names.
-        library = folder / f"libedgekit-{sha256_of(folder / 'libedgekit.a')[:12]}.so"
-        toolchain.link_shared(board, objects, build / "exports.map", library)
-    (folder / "libedgekit.so").symlink_to(library.name)
+    source = driver.source(graph, calls, lane, board, gpu_tables)
+    library, entry = _write_libraries(folder, board, driver, source, with_gpu=bool(gpu))
     toolchain.link_runner(board, library, folder / RUNNER)
-    for path in (INCLUDE / "edgekit.h", TEMPLATES / "edgekit-config.cmake", *TEMPLATES.glob("*.pc")):
-        shutil.copyfile(path, folder / path.name)
-    sensors = {name: sensor_fields(sensor) for name, sensor in SENSORS.items()}
-    cameras = {name: camera_fields(camera) for name, camera in CAMERAS.items()}
-    (folder / "edgekit_sensors.h").write_text(render("edgekit_sensors.h.jinja", sensors=sensors, cameras=cameras))
-    (folder / "edgekit_bundle.h").write_text(render("edgekit_bundle.h.jinja", entry=entry))
+    _write_headers(folder, entry)
     return {
         "board": board.model_dump(),
         "precision": precision,
@@ -101,6 +84,35 @@ def write_program(folder: Path, graph: Graph, lane: Lane, board: Board, precisio
         "demands": demands,
         "gpu": gpu and gpu.facts(),
     }
+
+
+def _write_libraries(folder: Path, board: Board, driver: Driver, source: str, with_gpu: bool) -> tuple[Path, str]:
+    """Returns the shared library, and the symbol by which a program finds this bundle among others."""
+    with scratch_folder() as build:
+        with (build / "weights.bin").open("wb") as file:
+            file.writelines(driver.plan.weights)
+        (build / "driver.c").write_text(source, encoding="ascii")
+        (build / "exports.map").write_text(EXPORTS)
+        objects = write_objects(board, driver.functions, build)
+        objects += [toolchain.compile_c(board, GPU_RUNTIME, build / "gpu.o")] if with_gpu else []
+        entry = add_entry(build / "driver.c", [build / "weights.bin", *objects])
+        objects += [toolchain.compile_c(board, build / "driver.c", build / "driver.o"), *toolchain.core_objects(board)]
+        toolchain.archive(objects, folder / "libedgekit.a")
+        # The loader knows libraries by name, so a process that loads two bundles needs two names.
+        library = folder / f"libedgekit-{sha256_of(folder / 'libedgekit.a')[:12]}.so"
+        toolchain.link_shared(board, objects, build / "exports.map", library)
+    (folder / "libedgekit.so").symlink_to(library.name)
+    return library, entry
+
+
+def _write_headers(folder: Path, entry: str) -> None:
+    """And the files by which CMake and pkg-config find them."""
+    for path in (INCLUDE / "edgekit.h", TEMPLATES / "edgekit-config.cmake", *TEMPLATES.glob("*.pc")):
+        shutil.copyfile(path, folder / path.name)
+    sensors = {name: sensor_fields(sensor) for name, sensor in SENSORS.items()}
+    cameras = {name: camera_fields(camera) for name, camera in CAMERAS.items()}
+    (folder / "edgekit_sensors.h").write_text(render("edgekit_sensors.h.jinja", sensors=sensors, cameras=cameras))
+    (folder / "edgekit_bundle.h").write_text(render("edgekit_bundle.h.jinja", entry=entry))
 
 
 def port_of(name: str, tensor: Tensor) -> dict[str, Any]:
