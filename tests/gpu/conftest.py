@@ -1,12 +1,15 @@
 import ctypes
+import functools
 import gc
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from edgekit_export.gpu.program import SOURCE_FILE, GpuProgram
 from edgekit_targets.board import Gpu
+from edgekit_targets.cuda import nvrtc
 from tests.gpu import engines
 from tests.gpu.machine import real_gpu, write_board
 
@@ -22,6 +25,12 @@ class Fake:
 
     def settings(self, arch=86, version=12060):
         return "FAKE_CUDA", f"{arch} {version} {self.folder}"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _each_source_compiled_once():
+    with mock.patch.object(nvrtc, "_compile_module", functools.cache(nvrtc._compile_module)):
+        yield
 
 
 @pytest.fixture(scope="session")

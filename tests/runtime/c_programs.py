@@ -10,6 +10,7 @@ import pytest
 HERE = Path(__file__).parent
 RUNTIME = HERE.parents[1] / "runtime"
 STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Werror")
+MEMORY_SANITISERS = "address,undefined,float-cast-overflow"
 
 
 def call(*command, stdin=None, stream="stdout"):

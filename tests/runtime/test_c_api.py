@@ -1,14 +1,11 @@
 """The C API as firmware sees it. The programs are in c/."""
 
-import platform
-import subprocess
-
 import numpy as np
 import pytest
 
 import edgekit
 from edgekit.io import open_recording
-from tests.runtime.c_programs import HERE, RUNTIME, STRICT, call, cmake, link
+from tests.runtime.c_programs import MEMORY_SANITISERS, RUNTIME, STRICT, call, cmake, link, with_fixed_addresses
 
 
 def test_the_example_gives_the_boxes_of_python(lidar_bundle, short_drive, tmp_path):
@@ -49,20 +46,16 @@ def test_the_headers_are_clean_as_cpp(lidar_bundle, tmp_path):
 
 
 @pytest.mark.parametrize("cpu_flags", ["", "-march=native"], ids=["portable", "native"])
-def test_the_core_is_clean_under_the_sanitisers(tmp_path, cpu_flags):
-    sanitisers = "-DEDGEKIT_SANITIZE=address,undefined,float-cast-overflow"
-    cmake(HERE / "c", tmp_path, sanitisers, f"-DEDGEKIT_CPU_FLAGS={cpu_flags}", "-DCMAKE_C_FLAGS=-O1")
+def test_the_core_is_clean_under_the_sanitisers(sanitised, cpu_flags):
+    folder = sanitised(MEMORY_SANITISERS, cpu_flags)
     for seed in range(3):
-        call(tmp_path / "hostile_clouds", seed)
-        call(tmp_path / "hostile_streams", seed)
-        call(tmp_path / "hostile_voxels", seed)
-    call(tmp_path / "racing")
+        call(folder / "hostile_clouds", seed)
+        call(folder / "hostile_streams", seed)
+        call(folder / "hostile_voxels", seed)
+    call(folder / "racing")
 
 
-def test_the_scheduler_is_clean_under_the_thread_sanitiser(tmp_path):
-    cmake(HERE / "c", tmp_path, "-DEDGEKIT_SANITIZE=thread", "-DCMAKE_C_FLAGS=-O1")
-    # The sanitiser needs fixed addresses, which newer kernels randomise too widely.
-    fixed = ["setarch", platform.machine(), "-R"]
-    start = fixed if subprocess.run([*fixed, "true"], capture_output=True).returncode == 0 else ()
-    call(*start, tmp_path / "racing")
-    call(*start, tmp_path / "racing", "lent")
+def test_the_scheduler_is_clean_under_the_thread_sanitiser(sanitised):
+    racing = with_fixed_addresses(sanitised("thread") / "racing")
+    call(*racing)
+    call(*racing, "lent")

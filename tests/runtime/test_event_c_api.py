@@ -5,9 +5,7 @@ import pytest
 
 import edgekit
 from edgekit.io import open_events
-from tests.runtime.c_programs import RUNTIME, STRICT, call, cmake, link
-
-CORE = sorted((RUNTIME / "src").glob("*.c"))  # linked first, these replace the bundle's own copy
+from tests.runtime.c_programs import MEMORY_SANITISERS, RUNTIME, STRICT, call, cmake, link, with_fixed_addresses
 
 
 def test_the_example_gives_the_boxes_of_python(ssla_bundle, shared, tmp_path):
@@ -32,9 +30,11 @@ def test_nothing_is_allocated_after_create(ssla_bundle, tmp_path, mode):
 
 
 @pytest.mark.parametrize(
-    ("mode", "sanitisers"), [("stream", "address,undefined"), ("window", "address,undefined"), ("stream", "thread")]
+    ("mode", "sanitisers"), [("stream", MEMORY_SANITISERS), ("window", MEMORY_SANITISERS), ("stream", "thread")]
 )
-def test_the_lane_is_clean_under_the_sanitisers(ssla_bundle, tmp_path, mode, sanitisers):
-    flags = "-O1", "-g", "-march=native", f"-fsanitize={sanitisers}", "-fno-sanitize-recover=all"
-    program = link("hostile_events", ssla_bundle("S", mode), tmp_path, *flags, *CORE)
-    call("setarch", "-R", program)  # older sanitisers fail at random under wide address randomisation
+def test_the_lane_is_clean_under_the_sanitisers(ssla_bundle, sanitised, tmp_path, mode, sanitisers):
+    flags = "-O1", "-g", f"-fsanitize={sanitisers}", "-fno-sanitize-recover=all"
+    core = sanitised(sanitisers).glob("core/**/*.o")  # linked first, these replace the bundle's own copy
+    program = link("hostile_events", ssla_bundle("S", mode), tmp_path, *flags, *core)
+    assert "san_" in call("objdump", "--disassemble=edgekit_push_events", program)
+    call(*with_fixed_addresses(program))
