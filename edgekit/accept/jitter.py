@@ -11,7 +11,7 @@ from edgekit.replay.places import Program
 from edgekit.replay.replayer import read_bytes
 from edgekit_runtime import Placement
 from edgekit_runtime.bundle import sha256_of
-from edgekit_runtime.zig import C_FLAGS, SOURCES, cached, zig
+from edgekit_runtime.zig import SOURCES, cached, link
 
 from .timing import percentiles
 
@@ -45,7 +45,7 @@ def _probe(replayer: Replayer) -> Program:
     target = "{arch}-linux-gnu.{glibc}".format_map(replayer.manifest["board"])
 
     def build(folder: Path) -> None:
-        zig("cc", *C_FLAGS, "-target", target, "-s", SOURCES / "probe" / "jitter.c", "-o", folder / PROBE)
+        link("-target", target, "-s", SOURCES / "probe" / "jitter.c", "-o", folder / PROBE)
 
     probe = cached("jitter", [target], build) / PROBE
     return Program(replayer.bundle, replayer.manifest, probe, {probe: sha256_of(probe)})

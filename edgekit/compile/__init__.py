@@ -16,6 +16,7 @@ from ..config import STAGES, PipelineConfig, load_pipeline, parse_setting
 from ..io.files import check_file
 from ..table import merged
 from .fit import board_with_settings, check_budget
+from .haste import building_cores, collecting_rarely
 from .samples import Samples
 from .tuning import Tuning
 
@@ -69,7 +70,7 @@ def compile_bundle(
     """
     job = check_job(source, board, weights, settings, precision, samples)
     tuned = Tuning.find(board, job.board, tuning)
-    with replace_folder(output, is_bundle) as folder:
+    with replace_folder(output, is_bundle) as folder, building_cores(job.board, bool(job.config)), collecting_rarely():
         from edgekit_export.bundle import write_manifest
         from edgekit_targets.choices import Choices
         from edgekit_targets.tensor import tensor_scope

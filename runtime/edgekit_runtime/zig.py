@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
+import fcntl
 import hashlib
 import importlib.util
 import os
@@ -11,10 +13,11 @@ import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Callable, Sequence
+from typing import Callable, Iterator, Sequence
 
 from .declarations import cache_folder
 from .errors import EdgekitError
+from .processor import host_cpu_features
 from .scratch import scratch_folder
 
 PACKAGE = Path(__file__).parent
@@ -47,6 +50,14 @@ def zig(*arguments: str | os.PathLike[str], folder: Path | None = None) -> None:
         raise EdgekitError(f"the C compiler failed:\n{result.stderr[-4000:]}")
 
 
+def link(*arguments: str | os.PathLike[str], folder: Path | None = None) -> None:
+    """Without Zig's arithmetic helpers, unless an object calls one: building them takes 5 s for each target."""
+    try:
+        zig("cc", *C_FLAGS, "-rtlib=none", "-Wl,-z,defs", *arguments, folder=folder)
+    except EdgekitError:
+        zig("cc", *C_FLAGS, "-s", *arguments, folder=folder)
+
+
 def build_digest(key: Sequence[str]) -> str:
     """Stands for the key and the state of the C sources."""
     digest = hashlib.sha256(repr([*key, *C_FLAGS]).encode())
@@ -59,9 +70,11 @@ def cached(name: str, key: Sequence[str], build: Callable[[Path], None]) -> Path
     """A folder that `build` has filled, made once for each key and each state of the C sources."""
     root = cache_folder()
     folder = root / f"{name}-{build_digest(key)[:20]}"
-    if not folder.is_dir():
-        root.mkdir(parents=True, exist_ok=True)
-        with scratch_folder(root) as temporary:
+    if folder.is_dir():
+        return folder
+    root.mkdir(parents=True, exist_ok=True)
+    with _in_turn(folder.with_suffix(".lock")), scratch_folder(root) as temporary:
+        if not folder.is_dir():
             fresh = temporary / "build"
             fresh.mkdir()
             build(fresh)
@@ -71,6 +84,18 @@ def cached(name: str, key: Sequence[str], build: Callable[[Path], None]) -> Path
                 if not folder.is_dir():  # otherwise another process finished first
                     raise
     return folder
+
+
+@contextlib.contextmanager
+def _in_turn(path: Path) -> Iterator[None]:
+    """Waits for a thread or process that is building the same. On a disk without locks, both build it."""
+    with path.open("wb") as lock:
+        with contextlib.suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
 
 
 def compile_core(folder: Path, flags: Sequence[str], cpu: str) -> list[Path]:
@@ -86,15 +111,10 @@ def compile_core(folder: Path, flags: Sequence[str], cpu: str) -> list[Path]:
         return list(pool.map(compile_one, sorted(SOURCES.glob("*.c"))))
 
 
-def host_cpu_features() -> frozenset[str]:
-    found = re.search(r"^(?:flags|Features)\s*:(.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return frozenset(found.group(1).split() if found else ())
-
-
 def host_core(cpu: str = "native") -> Path:
     """The core alone as a shared library for this machine, with its stages exported for training and tests."""
 
     def build(folder: Path) -> None:
-        zig("cc", "-shared", *compile_core(folder, (), cpu), "-o", folder / "core.so", "-lm", "-pthread")
+        link("-shared", *compile_core(folder, (), cpu), "-o", folder / "core.so", "-lm", "-pthread")
 
     return cached("host", [platform.machine(), cpu, *sorted(host_cpu_features())], build) / "core.so"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgekit_runtime.zig import C_FLAGS, INCLUDES, SOURCES, build_digest, cached, compile_core, zig
+from edgekit_runtime.zig import C_FLAGS, INCLUDES, SOURCES, build_digest, cached, compile_core, link, zig
 
 from .board import Board
 from .features import LEVELS, level_of, llvm_extensions
@@ -45,20 +45,22 @@ def core_objects(board: Board) -> list[Path]:
 
 def link_shared(board: Board, objects: Sequence[Path], exports: Path, output: Path) -> None:
     options = f"-Wl,-soname,{output.name}", f"-Wl,--version-script,{exports.name}", "-Wl,-z,noexecstack"
-    zig("cc", *_target(board), "-shared", "-s", *options, *objects, *LIBRARIES, "-o", output, folder=exports.parent)
+    link(*_target(board), "-shared", "-s", *options, *objects, *LIBRARIES, "-o", output, folder=exports.parent)
 
 
 def archive(objects: Sequence[Path], output: Path) -> None:
     zig("ar", "rcs", output, *objects)
 
 
-def link_runner(board: Board, library: Path, output: Path) -> None:
-    """The edgekit-run program, which finds the library beside itself."""
-
+def runner_objects(board: Board) -> list[Path]:
     def build(folder: Path) -> None:
         for source in (SOURCES / "runner").glob("*.c"):
             compile_c(board, source, folder / f"{source.stem}.o")
 
-    objects = sorted(cached("runner", _target(board), build).glob("*.o"))
-    options = "-s", "-Wl,-rpath,$ORIGIN"
-    zig("cc", *_target(board), *options, *objects, library.name, *LIBRARIES, "-o", output, folder=library.parent)
+    return sorted(cached("runner", _target(board), build).glob("*.o"))
+
+
+def link_runner(board: Board, library: Path, output: Path) -> None:
+    """The edgekit-run program, which finds the library beside itself."""
+    options, objects = ("-s", "-Wl,-rpath,$ORIGIN"), runner_objects(board)
+    link(*_target(board), *options, *objects, library.name, *LIBRARIES, "-o", output, folder=library.parent)

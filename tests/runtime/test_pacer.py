@@ -5,7 +5,7 @@ import pytest
 
 from edgekit_runtime.events import as_events
 from edgekit_runtime.native import ffi, pointer
-from edgekit_runtime.zig import INCLUDES, SOURCES, zig
+from edgekit_runtime.zig import INCLUDES, SOURCES, link
 
 PERIOD = 100
 
@@ -13,7 +13,7 @@ PERIOD = 100
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     path = tmp_path_factory.mktemp("pacer") / "pacer.so"
-    zig("cc", "-O2", "-shared", "-fPIC", *INCLUDES, SOURCES / "runner" / "pacer.c", "-o", path)
+    link("-shared", *INCLUDES, SOURCES / "runner" / "pacer.c", "-o", path)
     return ffi.dlopen(str(path))
 
 

@@ -14,7 +14,7 @@ from edgekit.replay.events import EventReplay, EventRequest, Tick
 from edgekit.replay.places.qemu import Qemu
 from edgekit.replay.selftest import replay_self_test
 from edgekit_export.reference import relative_error, run_reference
-from edgekit_runtime.zig import zig
+from edgekit_runtime.zig import link
 from tests.detectors import largest_difference_m
 from tests.emulation import ARM, PLACE, arm_python, compare_scans, emulator, needs_arm
 from tests.export.test_gather_gemms import CAPACITIES, sparse_model
@@ -98,9 +98,7 @@ def test_an_older_core_is_refused_by_python_the_runner_and_c(arm_bundle, tmp_pat
     assert (runner.returncode, "lacks asimddp" in runner.stderr) == (2, True)
 
     source, program = Path(__file__).with_name("create.c"), tmp_path / "create"
-    zig(
-        "cc", "-target", "aarch64-linux-gnu.2.36", f"-I{arm_bundle}", source, arm_bundle / "libedgekit.a", "-o", program
-    )
+    link("-target", "aarch64-linux-gnu.2.36", f"-I{arm_bundle}", source, arm_bundle / "libedgekit.a", "-o", program)
     assert "asimddp: this processor lacks" in subprocess.run([*start, program], capture_output=True, text=True).stdout
 
 
