@@ -1,39 +1,8 @@
 """LiDAR and event-camera perception, compiled for one board. Importing this loads neither PyTorch nor TVM."""
 
-from edgekit_runtime import (
-    EVENT_DTYPE,
-    Box,
-    Camera,
-    EdgekitError,
-    EventBox,
-    EventDecoder,
-    Eventifier,
-    Frame,
-    Pipeline,
-    Placement,
-    PointEvents,
-    Sensor,
-    load,
-    load_camera,
-    load_sensor,
-    write_trace,
-)
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "EVENT_DTYPE",
-    "Box",
-    "Camera",
-    "EdgekitError",
-    "EventBox",
-    "EventDecoder",
-    "Eventifier",
-    "Frame",
-    "Pipeline",
-    "Placement",
-    "PointEvents",
-    "Sensor",
-    "load",
-    "load_camera",
-    "load_sensor",
-    "write_trace",
-]
+if TYPE_CHECKING:
+    from edgekit_runtime.api import *  # noqa: F403
+else:
+    from edgekit_runtime import __dir__, __getattr__  # noqa: F401

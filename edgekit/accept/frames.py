@@ -22,7 +22,7 @@ from .conditions import Conditions
 from .finish import FinishLine
 from .gates import Gate
 from .limits import Limits
-from .quality import Progress, Quality, check_scans, check_tensors
+from .quality import COMPARED_FRAMES, Progress, Quality, check_scans, check_tensors
 from .timing import Timing
 
 
@@ -37,6 +37,7 @@ class FrameTest:
     quality: Quality = field(default_factory=Quality)
     completion: CompletionQuality | None = None
     labels_were_asked_for: bool = True  # and did not merely lie with the scans
+    compared_frames: int = COMPARED_FRAMES
     self_test: Sequence[Check] = ()
 
     @property
@@ -64,9 +65,9 @@ class FrameTest:
             return
         self.source.point_counts()  # finds a damaged scan now, and not a minute into the replay
         if replayer.detects:
-            self.quality = check_scans(replayer, self.source, labels, progress)
+            self.quality = check_scans(replayer, self.source, labels, self.compared_frames, progress)
         if replayer.completes:
-            self.completion = check_completion(replayer, self.source, self.quality, progress)
+            self.completion = check_completion(replayer, self.source, self.quality, self.compared_frames, progress)
 
     def time(self, replayer: Replayer, line: FinishLine, conditions: Conditions, progress: Progress) -> None:
         if self.recording:

@@ -69,12 +69,12 @@ def check_tensors(replayer: Replayer, inputs: Sequence[Array]) -> Quality:
 
 
 def check_scans(
-    replayer: Replayer, recording: Recording, labels: Sequence[FrameLabels] | None, progress: Progress
+    replayer: Replayer, recording: Recording, labels: Sequence[FrameLabels] | None, most: int, progress: Progress
 ) -> Quality:
     manifest, quality = replayer.manifest, Quality(Agreement.at(replayer.manifest["precision"]))
     reference = LidarReference(replayer.bundle, manifest, recording.sensor)
     wanted = [frame for frame in range(len(recording)) if labels is None or labels[frame].labelled]
-    compared = set(spread_over(wanted, COMPARED_FRAMES))
+    compared = set(spread_over(wanted, most))
     # A frame depends on its window and on the scan before it, which thinned the oldest sweep.
     history = 0 if recording.poses is None else manifest["stages"]["window"]["sweeps"]
     ends = wanted if labels else compared

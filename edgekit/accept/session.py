@@ -28,7 +28,7 @@ from .limits import Limits
 from .machine import describe_board
 from .page import PAGE, write_page
 from .percentile import MAX_FRAMES, frames_needed
-from .quality import Progress
+from .quality import COMPARED_FRAMES, Progress
 from .report import Report, is_report, keep_finished_report, write_json, write_junit
 from .timing import Timing
 from .trace import write_trace
@@ -52,6 +52,7 @@ def accept_bundle(
     budget_ms: float | None = None,
     percentile: float = 99.0,
     frames: int | None = None,
+    compared_frames: int | None = None,
     baseline: Baseline | None = None,
     inputs: Mapping[str, str] | None = None,
     progress: Progress = _silently,
@@ -72,6 +73,7 @@ def accept_bundle(
         check_budget("--frame-budget-ms", budget_ms)
         timing = Timing(replayer.manifest["steps"], ladder=replayer.manifest.get("ladder", [""]))
         report.frames = FrameTest(source, budget_ms, frames or frames_needed(percentile), timing)
+        report.frames.compared_frames = compared_frames or COMPARED_FRAMES
         report.frames.labels_were_asked_for = labels_were_asked_for
     if events:
         report.events = EventTest.planned(events, percentile, frames)

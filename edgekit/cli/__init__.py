@@ -1,42 +1,53 @@
 """The command line. Each command is a function in the module of its name, and imports what is heavy when it runs."""
 
+import atexit
+import gc
+import importlib
 import sys
+from collections.abc import Collection
 from typing import Annotated
 
 import typer
 
 from edgekit_runtime import EdgekitError
 
-from . import accept, boards, compile, demo, eventify, inspect, run, score, selftest, simulate, study, train, tune
 from .signals import unwinding_on_signals
 
-COMMANDS = (
-    demo.demo,
-    compile.compile,
-    tune.tune,
-    run.run,
-    accept.accept,
-    selftest.selftest,
-    score.score,
-    boards.boards,
-    inspect.inspect,
-    eventify.eventify,
-    simulate.simulate,
-    train.train,
-    study.study,
-)
+COMMANDS = {
+    "demo": "Show the whole chain on a simulated drive.",
+    "compile": "Compile a model into a bundle for one board.",
+    "tune": "Search for faster tiles on the board itself.",
+    "run": "Run a bundle on a recording, and write its results.",
+    "accept": "Check a bundle's latency and results, and write a report.",
+    "selftest": "Check that a bundle gives its reference outputs.",
+    "score": "Score results by the rules of nuScenes or KITTI.",
+    "boards": "List the known boards, or write the profile of your own.",
+    "inspect": "Show what a recording or a bundle holds.",
+    "eventify": "Thin scans to the points that the last did not predict.",
+    "simulate": "Write a labelled drive or event recording.",
+    "train": "Train a detector or the scene completion.",
+    "study": "Measure what event sweeps cost and gain.",
+}
 
 EXIT_BAD_INPUT = 2
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in COMMANDS:
-    app.command()(command)
+atexit.register(gc.freeze)  # or Python searches all of PyTorch's objects for cycles as it ends
+
+
+def build_app(loaded: Collection[str] = COMMANDS) -> typer.Typer:
+    """The other commands are only listed, which saves importing them."""
+    app = typer.Typer(
+        callback=_root,
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name, summary in COMMANDS.items():
+        command = getattr(importlib.import_module(f".{name}", __name__), name) if name in loaded else lambda: None
+        app.command(name, short_help=summary)(command)
+    return app
 
 
 def _print_version(wanted: bool) -> None:
@@ -47,13 +58,12 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
     ] = False,
 ) -> None:
-    """Compiles LiDAR perception models for one board, runs them on recordings, and checks them against a budget.
+    """Compiles LiDAR and event-camera models for one board, runs them on recordings, and checks them against a budget.
 
     \b
     Examples:
@@ -68,9 +78,10 @@ def _root(
 
 def main(arguments: list[str] | None = None) -> None:
     """Always ends in SystemExit."""
+    words = [word for word in (sys.argv[1:] if arguments is None else arguments) if not word.startswith("-")]
     try:
         with unwinding_on_signals():
-            app(arguments, prog_name="edgekit")
+            build_app(words[:1])(arguments, prog_name="edgekit")
     except (EdgekitError, OSError) as error:
         cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
         print(f"error: {cause}", file=sys.stderr)

@@ -24,8 +24,8 @@ from .replaying import (
     open_camera,
     open_input,
     read_placement,
-    refuse_without,
 )
+from .unused import refuse_without, warn_unless
 
 if TYPE_CHECKING:
     from edgekit.accept.events.session import EventInput, EventSettings
@@ -75,6 +75,12 @@ def accept(
     frames: Annotated[
         int | None, typer.Option(metavar="N", help="Results to time.  [default: as many as the percentile needs]")
     ] = None,
+    compare: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Scans to compare with the reference; a quarter are completed too.  [default: 32]"
+        ),
+    ] = None,
     threads: Threads = None,
     frame_cpus: FrameCpus = None,
     event_cpus: EventCpus = None,
@@ -87,6 +93,13 @@ def accept(
 ) -> None:
     """Check a bundle's latency and results on a recording, and write a report.
 
+    \b
+    Examples:
+      edgekit accept bundle --lidar SCANS --poses POSES --sensor hdl64e -o report
+      edgekit accept bundle --lidar SCANS --labels LABELS --frame-budget-ms 50 -o report
+      edgekit accept pi-bundle --lidar drive.mcap --on ssh://pi@board -o report
+      edgekit accept event-bundle --events EVENTS.raw -o report
+
     Exits with 0 for a pass, 1 for a fail and 3 if the test is inconclusive. Ctrl-C keeps what was measured.
     """
     from edgekit.replay import Replayer
@@ -98,8 +111,9 @@ def accept(
     event_options |= {"--event-budget-us": event_budget_us, "--box-budget-ms": box_budget_ms}
     event_options |= {"--max-shed-percent": max_shed_percent, "--event-cpus": event_cpus}
     refuse_without(events, "--events", {**event_options, "--event-labels": event_labels})
-    refuse_without(lidar, "--lidar", {"--max-degraded-percent": max_degraded_percent})
+    refuse_without(lidar, "--lidar", {"--max-degraded-percent": max_degraded_percent, "--compare": compare})
     refuse_without(lidar or tensors, "--lidar or --tensors", {"--frame-cpus": frame_cpus})
+    warn_unless(lidar or tensors, "without --lidar or --tensors", {"--frame-budget-ms": frame_budget_ms})
     if labels and isinstance(source, list):
         raise EdgekitError(f"{bundle}: is a bundle of one ONNX file, which has no boxes for --labels")
     if labels and lidar and not replayer.detects and not events:
@@ -145,6 +159,7 @@ def accept(
         budget_ms=frame_budget_ms,
         percentile=percentile,
         frames=frames,
+        compared_frames=compare,
         inputs={name: str(value) for name, value in given.items() if value},
         progress=show_progress,
     )

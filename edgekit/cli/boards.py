@@ -24,7 +24,14 @@ def boards(
         Path | None, typer.Option("-o", "--output", metavar="FILE.toml", help="Write the board file here.")
     ] = None,
 ) -> None:
-    """List the boards that compile knows, or write the profile of your own."""
+    """List the boards that compile knows, or write the profile of your own.
+
+    \b
+    Examples:
+      edgekit boards
+      edgekit boards raspberry-pi-5
+      edgekit boards --on ssh://me@robot -o robot.toml
+    """
     from edgekit_runtime.atomic import replace_file
     from edgekit_targets.board import load_board
 

@@ -8,14 +8,25 @@ import typer
 
 from edgekit_runtime import EdgekitError, load_sensor
 
-from .options import DEFAULT_SENSOR, Labels, OptionalLidar, Poses, SensorName, Topics, open_lidar
-from .replaying import Tensors, refuse_without
+from .options import (
+    DEFAULT_SENSOR,
+    Labels,
+    OptionalLidar,
+    Poses,
+    SensorName,
+    Topics,
+    given_sensor,
+    open_lidar,
+    warn_of_unused_topics,
+)
+from .replaying import Tensors
+from .unused import refuse_without, warn_unless
 
 if TYPE_CHECKING:
     from edgekit.compile.samples import Samples
 
 Source = Annotated[
-    str, typer.Argument(metavar="SOURCE", help="A preset (lidar, completion, events), a pipeline TOML or an ONNX file.")
+    str, typer.Argument(metavar="SOURCE", help="A preset (lidar, events, full, ...), a pipeline TOML or an ONNX file.")
 ]
 BoardName = Annotated[str, typer.Option(metavar="NAME", help="host, a name from `edgekit boards`, or a TOML file.")]
 Weights = Annotated[
@@ -46,6 +57,7 @@ def open_samples(
     from edgekit.compile.samples import Samples
 
     refuse_without(lidar, "--lidar", {"--poses": poses, "--labels": labels, "--topic": topics or None})
+    warn_of_unused_topics(topics, lidar, poses)
     recording = open_lidar(lidar, poses, sensor, topics) if lidar else None
     return Samples(recording, labels, tensors, None if lidar or sensor == DEFAULT_SENSOR else load_sensor(sensor))
 
@@ -69,15 +81,36 @@ def compile(
     events: Annotated[Path | None, typer.Option(hidden=True)] = None,
     event_size: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
-    """Compile a model into a bundle for one board. fp16 and int8 are calibrated on the inputs, or the simulator."""
+    """Compile a model into a bundle for one board. fp16 and int8 are calibrated on the inputs, or the simulator.
+
+    \b
+    Examples:
+      edgekit compile lidar -o bundle
+      edgekit compile lidar --board raspberry-pi-5 --precision int8 -o pi-bundle
+      edgekit compile lidar --weights detector=mine.safetensors -o bundle
+      edgekit compile model.onnx --board jetson-orin-nano -o bundle
+    """
     from edgekit.compile import compile_bundle
+
+    inputs, events_given = {"--lidar": lidar, "--tensors": tensors}, {"--events": events, "--event-size": event_size}
+    refuse_without(precision != "fp32", "--precision fp16 or int8", inputs | events_given)
+    warn_unless(False, "as the event detector is never calibrated", events_given)
+    samples = open_samples(lidar, poses, sensor, topics, labels, tensors)
+    manifest = compile_bundle(source, output, board, weight_files(weights), settings or (), precision, tuning, samples)
+    calibrated = any("calibrated_on" in facts for facts in manifest.get("calibration", {}).values())
+    warn_unless(calibrated, "as nothing was calibrated", inputs)
+    warn_unless(
+        calibrated and manifest["kind"] != "onnx",
+        "as nothing was calibrated on scans; a bundle takes its sensor when it runs",
+        given_sensor(sensor),
+    )
+    _print_summary(output, manifest, precision)
+
+
+def _print_summary(output: Path, manifest: dict[str, Any], precision: str) -> None:
     from edgekit.compile.fit import describe_fit
     from edgekit.compile.tuning import describe_tuning
 
-    inputs = {"--lidar": lidar, "--tensors": tensors, "--events": events, "--event-size": event_size}
-    refuse_without(precision != "fp32", "--precision fp16 or int8", inputs)
-    samples = open_samples(lidar, poses, sensor, topics, labels, tensors)
-    manifest = compile_bundle(source, output, board, weight_files(weights), settings or (), precision, tuning, samples)
     memory = {name: f"{size / 1e6:.1f} MB" for name, size in manifest["memory"].items()}
     buffers = "" if manifest["kind"] == "events" else f", {memory['buffer_bytes']} of buffers at capacity"
     print(

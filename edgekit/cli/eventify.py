@@ -20,7 +20,7 @@ from edgekit_runtime import EdgekitError, load_sensor
 from edgekit_runtime.atomic import replace_folder
 from edgekit_runtime.eventifier import Eventifier, PointEvents
 
-from .options import DEFAULT_SENSOR, Lidar, Poses, SensorName, Topics, open_lidar
+from .options import DEFAULT_SENSOR, Lidar, Poses, SensorName, Topics, open_lidar, warn_of_unused_topics
 
 DEFAULT_THRESHOLD_M = 0.069
 SUMMARY = "eventify.json"
@@ -41,18 +41,28 @@ def eventify(
     topics: Topics = None,
     model: Annotated[Model, typer.Option(help="What the previous scan predicts for each point.")] = Model.line,
     threshold_m: Annotated[
-        float | None, typer.Option(help=f"Keep points that deviate this much.  [default: {DEFAULT_THRESHOLD_M}]")
+        float | None,
+        typer.Option(metavar="M", help=f"Keep points that deviate this much.  [default: {DEFAULT_THRESHOLD_M}]"),
     ] = None,
-    threshold_per_m: Annotated[float, typer.Option(help="Added to the threshold for each metre of range.")] = 0.0,
+    threshold_per_m: Annotated[
+        float, typer.Option(metavar="M", help="Added to the threshold for each metre of range.")
+    ] = 0.0,
     reduction: Annotated[
-        float | None, typer.Option(help="Find the threshold that drops this share of the points, such as 0.8.")
+        float | None,
+        typer.Option(metavar="SHARE", help="Find the threshold that drops this share of the points, such as 0.8."),
     ] = None,
 ) -> None:
     """Thin scans to the points that the previous scan did not predict.
 
+    \b
+    Examples:
+      edgekit eventify --lidar SCANS --poses POSES --sensor hdl64e -o thin
+      edgekit eventify --lidar SCANS --poses POSES --reduction 0.8 -o thin
+
     Without poses the sensor is taken to stand still.
     """
     _check_options(threshold_m, threshold_per_m, reduction)
+    warn_of_unused_topics(topics, lidar, poses)
     recording = open_lidar(lidar, poses, sensor, topics)
     if (output / "scans").resolve() == recording.timeline.paths[0].parent.resolve():
         raise EdgekitError(f"{output}: holds the input scans, which would be lost; choose another folder")

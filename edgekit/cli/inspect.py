@@ -19,7 +19,8 @@ from edgekit_runtime import EdgekitError
 from edgekit_runtime.atomic import replace_file
 from edgekit_runtime.bundle import MANIFEST, read_manifest
 
-from .options import DEFAULT_SENSOR, SensorName, Topics
+from .options import DEFAULT_SENSOR, SensorName, Topics, given_sensor, warn_of_unused_topics
+from .unused import warn_unless
 
 
 def inspect(
@@ -31,7 +32,15 @@ def inspect(
         Path | None, typer.Option(metavar="FILE.toml", help="Write the profile that it proposes, for --sensor.")
     ] = None,
 ) -> None:
-    """Show what a recording or a bundle holds."""
+    """Show what a recording or a bundle holds.
+
+    \b
+    Examples:
+      edgekit inspect drive.mcap
+      edgekit inspect SCANS --save-sensor roof.toml
+      edgekit inspect EVENTS.raw
+      edgekit inspect bundle --json
+    """
     if save_sensor and (save_sensor.suffix.lower() != ".toml" or save_sensor.exists()):
         raise EdgekitError(f"{save_sensor}: --save-sensor needs the name of a new file that ends in .toml")
     folder = path.parent if path.name == MANIFEST else path
@@ -40,6 +49,8 @@ def inspect(
     )
     if save_sensor and not save_sensor.exists():
         raise EdgekitError(f"{path}: --save-sensor needs scans; of several topics, choose one with --topic")
+    warn_of_unused_topics(topics, path)
+    warn_unless("points" in facts, "without scans", given_sensor(sensor))
     if as_json:
         print(json.dumps(facts, indent=2))
     else:

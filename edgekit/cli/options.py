@@ -9,8 +9,11 @@ import typer
 from edgekit.io import Recording, open_recording
 from edgekit.io.datasets import ASSUMED_SENSOR
 from edgekit.io.opening import AUTO_SENSOR, ESTIMATED_POSES, MEASURED_SENSOR, NO_POSES, keyword
+from edgekit.io.readers import is_bag, reader_of
 from edgekit_runtime import EdgekitError
 from edgekit_runtime.sensors import SENSORS
+
+from .unused import warn_unless
 
 DEFAULT_SENSOR = AUTO_SENSOR
 _SENSOR_SOURCES = {
@@ -68,6 +71,23 @@ Topics = Annotated[
         "--topic", metavar="NAME", help="Of a bag with several: the clouds, events or poses. May be repeated."
     ),
 ]
+
+
+def given_sensor(sensor: str) -> dict[str, object]:
+    return {} if sensor == DEFAULT_SENSOR else {"--sensor": sensor}
+
+
+def warn_of_unused_topics(topics: list[str] | None, *inputs: Path | None) -> None:
+    if topics:
+        may_be_bag = (is_bag(path) or (path.is_dir() and not reader_of(path)) for path in inputs if path)
+        warn_unless(any(may_be_bag), "without a ROS bag or MCAP", {"--topic": topics})
+
+
+def warn_of_unused_inputs(
+    lidar: Path | None, poses: Path | None, events: Path | None, sensor: str, topics: list[str] | None
+) -> None:
+    warn_unless(lidar, "without --lidar", given_sensor(sensor))
+    warn_of_unused_topics(topics, lidar, poses, events)
 
 
 def open_lidar(

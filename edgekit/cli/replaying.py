@@ -4,7 +4,6 @@ import itertools
 import re
 import sys
 from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
@@ -17,7 +16,7 @@ from edgekit.io.survey import check_for_bundle
 from edgekit_runtime import Camera, EdgekitError, Placement, load_camera
 from edgekit_runtime.pipeline import MAX_THREADS
 
-from .options import open_lidar
+from .options import open_lidar, warn_of_unused_inputs
 
 if TYPE_CHECKING:
     from edgekit.replay import Replayer
@@ -80,6 +79,7 @@ def open_input(
 ) -> Recording | list[np.ndarray] | None:
     """Checks that the bundle takes these kinds of input, and opens the scans or tensors, if any."""
     kind, takes_events = replayer.manifest["kind"], bool(replayer.manifest.get("events"))
+    warn_of_unused_inputs(lidar, poses, events, sensor, topics)
     if kind == "onnx":
         from edgekit.io.tensors import read_tensors
 
@@ -116,13 +116,6 @@ def open_camera(recording: EventRecording, name: str | None) -> Camera:
         raise EdgekitError(f"--camera: {error}") from None
     assert camera
     return camera
-
-
-def refuse_without(given: object, option: str, dependents: Mapping[str, object]) -> None:
-    """An option that has no effect is more likely a mistake than meant."""
-    for name, value in dependents.items():
-        if value is not None and not given:
-            raise EdgekitError(f"{name} needs {option}")
 
 
 def list_counts(counts: Counter[str]) -> str:

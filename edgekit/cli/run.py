@@ -30,8 +30,8 @@ from .replaying import (
     open_camera,
     open_input,
     read_placement,
-    refuse_without,
 )
+from .unused import refuse_without, warn_unless
 
 if TYPE_CHECKING:
     from edgekit.replay import Replayer
@@ -68,7 +68,15 @@ def run(
     ] = None,
     topics: Topics = None,
 ) -> None:
-    """Run a bundle on a recording, and write a result for each scan, or for each period of events."""
+    """Run a bundle on a recording, and write a result for each scan, or for each period of events.
+
+    \b
+    Examples:
+      edgekit run bundle --lidar SCANS --poses POSES --sensor hdl64e -o results.jsonl
+      edgekit run bundle --lidar drive.mcap --realtime -o results.mcap
+      edgekit run event-bundle --events EVENTS.raw -o results.jsonl
+      edgekit run onnx-bundle --tensors inputs.npz -o outputs.npz
+    """
     from edgekit.replay import Replayer
     from edgekit.replay.places import EMULATED
     from edgekit.results import Run, check_outputs, open_results
@@ -76,6 +84,8 @@ def run(
     replayer = Replayer(bundle, threads, on, read_placement(frame_cpus, event_cpus, priority))
     source = open_input(replayer, lidar, poses, sensor, tensors, events, topics)
     refuse_without(events, "--events", {"--event-size": event_size, "--camera": camera, "--period-ms": period_ms})
+    warn_unless(events, "without --events", {"--event-cpus": event_cpus})
+    warn_unless(lidar or tensors, "without --lidar or --tensors", {"--frame-cpus": frame_cpus})
     if clouds and not replayer.completes:
         raise EdgekitError(
             f"{bundle}: has no scene completion, which --clouds needs; "

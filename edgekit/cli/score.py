@@ -21,9 +21,9 @@ from edgekit.io.timeline import Timeline
 from edgekit_runtime import EdgekitError, load_sensor
 from edgekit_runtime.atomic import is_stdout
 
-from .options import DEFAULT_SENSOR, Labels, OptionalLidar, Poses, SensorName, Topics
-from .replaying import refuse_without
+from .options import DEFAULT_SENSOR, Labels, OptionalLidar, Poses, SensorName, Topics, warn_of_unused_inputs
 from .run import check_not_input
+from .unused import refuse_without
 
 if TYPE_CHECKING:
     from edgekit.score import BoxTable, KittiScore, NuScenesScore
@@ -57,6 +57,11 @@ def score(
 ) -> None:
     """Score results by the rules of nuScenes or KITTI, and write the files that their servers take.
 
+    \b
+    Examples:
+      edgekit score results.jsonl --labels nuscenes/v1.0-trainval@val.txt
+      edgekit score results.jsonl --lidar kitti/testing --submission kitti-results
+
     --lidar is that of the run. It may be left out if the scans lie with the labels.
     """
     from edgekit.score import read_results, write_kitti_submission, write_nuscenes_submission
@@ -66,6 +71,7 @@ def score(
     refuse_without(labels, "--labels", {"--classes": classes})
     lidar = lidar or (_scans_beside(labels) if labels else None)
     refuse_without(lidar, "--lidar", {"--poses": poses, "--submission": submission})
+    warn_of_unused_inputs(lidar, poses, None, sensor, topics)
     if submission:
         check_not_input(submission, [results, poses, Path(sensor), *_files_of(labels), *_files_of(lidar)])
 

@@ -10,6 +10,12 @@ from .replaying import Bundle, Place
 def selftest(bundle: Bundle, on: Place = "local") -> None:
     """Check a bundle's files, and that it gives its reference outputs where it runs.
 
+    \b
+    Examples:
+      edgekit selftest bundle
+      edgekit selftest pi-bundle --on ssh://pi@board
+      edgekit selftest pi-bundle --on qemu
+
     Exits with 0 for a pass, 1 for a fail and 3 if the bundle has no reference outputs.
     """
     from edgekit.replay import Replayer

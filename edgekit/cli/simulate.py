@@ -32,7 +32,13 @@ def simulate(
         str | None, typer.Option(metavar="WxH", help="The event camera's size in pixels; 346x260 by default.")
     ] = None,
 ) -> None:
-    """Ray-cast a drive down a random street, or film a random scene with an event camera, and write it with labels."""
+    """Ray-cast a drive down a random street, or film a random scene with an event camera, and write it with labels.
+
+    \b
+    Examples:
+      edgekit simulate --sensor hdl64e --frames 50 -o drive
+      edgekit simulate --kind events --seconds 5 -o scene
+    """
     if kind == "events":
         if (sensor, frames) != (DEFAULT_SENSOR, DEFAULT_FRAMES):
             raise EdgekitError("--sensor and --frames are for --kind lidar; events take --event-size and --seconds")

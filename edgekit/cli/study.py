@@ -9,10 +9,11 @@ import typer
 from edgekit.io.datasets import ASSUMED_SENSOR
 from edgekit_runtime import EdgekitError, load_sensor
 
-from .options import DEFAULT_SENSOR, Labels, OptionalLidar, Poses, SensorName, Topics, open_lidar
-from .replaying import refuse_without
+from .options import DEFAULT_SENSOR, Labels, OptionalLidar, Poses, SensorName, Topics, open_lidar, warn_of_unused_topics
+from .unused import refuse_without, warn_unless
 
 TEST_SHARE = 0.3
+STEPS = 10_000
 
 
 def study(
@@ -29,9 +30,7 @@ def study(
         list[str] | None,
         typer.Option(metavar="BACKBONE=FILE", help="Weights, or a preset's, for plain or event-aware: no training."),
     ] = None,
-    steps: Annotated[
-        int, typer.Option(min=1, metavar="N", help="The batches that each backbone learns from.")
-    ] = 10_000,
+    steps: Annotated[int, typer.Option(min=1, metavar="N", help="The batches that each backbone learns from.")] = STEPS,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Seeds the training.")] = 0,
     drives: Annotated[
         int,
@@ -47,6 +46,11 @@ def study(
 ) -> None:
     """Measure what event sweeps cost and gain, as the Event-LiDAR paper does, on simulated drives or your recording.
 
+    \b
+    Examples:
+      edgekit study lidar --weights plain=lidar -o study
+      edgekit study lidar-voxel --lidar SCANS --poses POSES --labels LABELS -o study
+
     A study that was stopped keeps its training when the same command is given again.
     """
     refuse_without(lidar, "--lidar", {"--poses": poses, "--labels": labels, "--test-share": test_share})
@@ -54,6 +58,7 @@ def study(
         raise EdgekitError("a study of a recording needs --labels; leave out --lidar to simulate")
     if test_share is not None and not 0 < test_share <= 1:
         raise EdgekitError(f"--test-share must be above 0 and at most 1, not {test_share}")
+    warn_of_unused_topics(topics, lidar, poses)
     given = _given_weights(weights or [])
 
     from edgekit.study.command import JSON_FILE, MARKDOWN_FILE, run_study
@@ -62,6 +67,8 @@ def study(
     from edgekit.study.tables import as_markdown
 
     backbones = find_backbones(source, settings or (), given)
+    training = {"--steps": None if steps == STEPS else steps, "--seed": seed or None}
+    warn_unless(len(given) < len(backbones), "as every backbone has --weights", training)
     config = backbones[0].config
     if lidar and labels:
         recording = open_lidar(lidar, poses, sensor, topics)

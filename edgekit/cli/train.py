@@ -19,7 +19,9 @@ from .options import (
     SensorName,
     Topics,
     open_lidar,
+    warn_of_unused_inputs,
 )
+from .unused import refuse_without
 
 if TYPE_CHECKING:
     from edgekit.config import PipelineConfig
@@ -53,6 +55,12 @@ def train(
 ) -> None:
     """Train a detector or the scene completion, on simulated streets or on your scans or events.
 
+    \b
+    Examples:
+      edgekit train lidar -o mine.safetensors
+      edgekit train lidar --init lidar --lidar SCANS --labels LABELS --steps 2000 -o mine.safetensors
+      edgekit train events --init events --events DATA_SET -o mine.safetensors
+
     A run that was stopped goes on from its checkpoint when the same command is given again.
     """
     from edgekit.config import PRESETS, load_pipeline
@@ -65,6 +73,7 @@ def train(
         raise EdgekitError("one run trains one detector; give either the LiDAR options or the event options")
     if has_events and not config.events:
         raise EdgekitError(f"{source}: has no event detector; to train on events, use the preset events")
+    warn_of_unused_inputs(lidar, poses, events, sensor, topics)
     if config.completion and not has_events and (not config.lidar or (has_scans and not labels)):
         recording = _posed_scans(lidar, poses, sensor, labels, topics)
         from edgekit.train.completion.command import train_completion
@@ -141,7 +150,7 @@ def _recordings(
 ) -> tuple["EventDataset | None", "Camera | None"]:
     from edgekit.io import open_event_dataset, open_events
 
-    from .replaying import open_camera, refuse_without
+    from .replaying import open_camera
 
     refuse_without(events, "--events", {"--labels": labels, "--event-size": size, "--camera": camera})
     if events is None:

@@ -1,32 +1,21 @@
-"""Loads and runs edgekit bundles. Needs only NumPy and cffi."""
+"""Loads and runs edgekit bundles. Needs only NumPy and cffi, which the first use of a name from api.py imports."""
 
-from .boxes import Box, EventBox
-from .cameras import Camera, load_camera
-from .decoder import EventDecoder
-from .errors import EdgekitError
-from .eventifier import Eventifier, PointEvents
-from .events import EVENT_DTYPE
-from .frames import Frame
-from .pipeline import Pipeline, load
-from .placement import Placement
-from .profiling import write_trace
-from .sensors import Sensor, load_sensor
+from __future__ import annotations
 
-__all__ = [
-    "EVENT_DTYPE",
-    "Box",
-    "Camera",
-    "EdgekitError",
-    "EventBox",
-    "EventDecoder",
-    "Eventifier",
-    "Frame",
-    "Pipeline",
-    "Placement",
-    "PointEvents",
-    "Sensor",
-    "load",
-    "load_camera",
-    "load_sensor",
-    "write_trace",
-]
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .errors import EdgekitError as EdgekitError
+
+if TYPE_CHECKING:
+    from .api import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> Any:
+        api = importlib.import_module(".api", __name__)
+        if name not in ("__all__", *api.__all__):
+            raise AttributeError(f"edgekit has no attribute '{name}'")
+        return getattr(api, name)
+
+    def __dir__() -> list[str]:
+        return __getattr__("__all__")

@@ -15,7 +15,7 @@ UNTIMED = "--frames", 1, "--frame-budget-ms", 1e6
 
 @pytest.fixture(autouse=True)
 def few_frames(monkeypatch):
-    monkeypatch.setattr(quality, "COMPARED_FRAMES", 2)
+    monkeypatch.setattr(quality, "COMPLETED_SHARE", 2 / 32)
 
 
 @pytest.fixture(scope="module")

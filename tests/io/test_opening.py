@@ -167,7 +167,7 @@ def test_ten_times_the_scans_take_the_same_memory(tmp_path, kind):
 
 def test_only_the_reader_that_is_needed_is_imported(tmp_path):
     code = (
-        "import sys, edgekit.cli as cli; cli.inspect.inspect(cli.inspect.Path(sys.argv[1]));"
+        "import sys; from edgekit.cli.inspect import Path, inspect; inspect(Path(sys.argv[1]));"
         "print(*sorted({'rosbags', 'pyarrow', 'kiss_icp', 'pydantic', 'plyfile', 'lzf', 'scipy'} & set(sys.modules)))"
     )
     for path, libraries in (

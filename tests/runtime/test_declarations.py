@@ -18,7 +18,7 @@ def assert_loads():
 
 
 def test_a_second_import_parses_nothing(cache):
-    code = "import sys, edgekit_runtime; print('pycparser' in sys.modules)"
+    code = "import sys, edgekit_runtime.native; print('pycparser' in sys.modules)"
     assert [subprocess.check_output([sys.executable, "-c", code], text=True) for _ in range(2)] == ["True\n", "False\n"]
 
 

@@ -1,5 +1,6 @@
 """The unpaced pass for completion, which compares a few frames with the reference and with the drive's map."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +19,7 @@ from ..clouds import REACH_M, Scores, score_clouds, scored_part, trivial_answers
 from ..quality import Progress, Quality, spread_over
 from .reference import CompletionReference
 
-COMPARED_FRAMES = 8
+COMPLETED_SHARE = 0.25  # of the compared frames
 NO_MAP = "Chamfer distance and JSD were not scored: without --poses there is no map to compare with"
 
 
@@ -58,12 +59,12 @@ class CompletionQuality:
 
 
 def check_completion(
-    replayer: Replayer, recording: Recording, shared: Quality, progress: Progress
+    replayer: Replayer, recording: Recording, shared: Quality, compared_frames: int, progress: Progress
 ) -> CompletionQuality:
     """Errors and raw outputs go to `shared`, beside the detector's."""
     quality, frames = (
         CompletionQuality(only_filter=bool(shared.agreement.closeness)),
-        spread_over(range(len(recording)), COMPARED_FRAMES),
+        spread_over(range(len(recording)), math.ceil(COMPLETED_SHARE * compared_frames)),
     )
     reference = CompletionReference(replayer.bundle, replayer.manifest, recording.sensor)
     upright = Rotation.from_euler("xyz", recording.sensor.mount_rpy_deg, degrees=True).as_matrix().T.astype(np.float32)
