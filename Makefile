@@ -5,6 +5,7 @@ FUZZ_TARGETS ?= decoder events scans
 FUZZ_SECONDS ?= 600
 FUZZ_CC ?= clang-14
 FUZZ_DIR ?= build/fuzz
+refuse = { echo "edgekit needs $(1)" >&2; exit 1; }
 
 .PHONY: demo test lint bench fuzz install
 
@@ -12,7 +13,7 @@ demo: install
 	$(BIN)/edgekit demo
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -rfEs
 
 lint: install
 	$(BIN)/ruff check
@@ -37,7 +38,13 @@ fuzz:
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "edgekit needs Python 3.11 or later; name one with PYTHON=")'
+	@$(PYTHON) -c 'import sys; assert sys.version_info >= (3, 11)' 2>/dev/null \
+	    || $(call refuse,Python 3.11 or later; name one as in: make $(MAKECMDGOALS) PYTHON=python3.12)
+	@$(PYTHON) -c 'import os; os.confstr("CS_GNU_LIBC_VERSION")[0]; assert os.uname()[4] in ("x86_64", "aarch64")' 2>/dev/null \
+	    || $(call refuse,Linux with glibc on x86-64 or 64-bit Arm)
+	@$(PYTHON) -c 'import ensurepip, venv' 2>/dev/null \
+	    || $(call refuse,the venv module of Python; on Debian or Ubuntu: sudo apt install python3-venv)
+	@echo "Installing into .venv, which takes up to 8 GB: PyTorch brings its CUDA libraries, unless .venv has its CPU build."
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --prefer-binary --constraint constraints.txt --editable '.[dev]'
 	touch $@

@@ -8,6 +8,8 @@ import pytest
 
 from edgekit_targets.kept import keeping
 
+pytest_plugins = ["pytester", "tests.system_tools"]
+
 # PyTorch and TVM leave a million objects, and looking through them at the usual rate takes a tenth of the time.
 gc.set_threshold(100_000)
 

@@ -111,7 +111,7 @@ def _print_summary(output: Path, manifest: dict[str, Any], precision: str) -> No
     from edgekit.compile.fit import describe_fit
     from edgekit.compile.tuning import describe_tuning
 
-    memory = {name: f"{size / 1e6:.1f} MB" for name, size in manifest["memory"].items()}
+    memory = {name: f"{size / 2**20:.1f} MiB" for name, size in manifest["memory"].items()}
     buffers = "" if manifest["kind"] == "events" else f", {memory['buffer_bytes']} of buffers at capacity"
     print(
         f"{output}: {manifest['source']} for {manifest['board']['name']}, {memory['weight_bytes']} of weights{buffers}"

@@ -153,7 +153,9 @@ def test_the_core_itself_refuses_damaged_weights(command, small_bundle, onnx_cas
     assert all("the library is damaged" in message for message in refusals(command, small_bundle))
 
 
-@pytest.mark.skipif(not known_boards()["x86-avx2"].runs_here() or not shutil.which("qemu-x86_64"), reason="needs QEMU")
+@pytest.mark.skipif(
+    not known_boards()["x86-avx2"].runs_here() or not shutil.which("qemu-x86_64"), reason="needs qemu-user"
+)
 def test_an_old_x86_is_refused_by_the_runner_and_c(small_bundle, tmp_path):
     start, program = ["qemu-x86_64", "-cpu", "Nehalem"], tmp_path / "create"
     runner = subprocess.run([*start, small_bundle / "edgekit-run"], input="", capture_output=True, text=True)

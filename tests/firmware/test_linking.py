@@ -18,9 +18,10 @@ from tests.runtime.c_programs import STRICT, call, cmake
 
 SYSROOT = Path("/usr/aarch64-linux-gnu")
 ON_X86 = platform.machine() == "x86_64"
+EMULATES = SYSROOT.is_dir() and shutil.which("qemu-aarch64")
 BOARDS = [
     "host",
-    pytest.param("arm64", marks=pytest.mark.skipif(not SYSROOT.is_dir(), reason="needs libc6-arm64-cross")),
+    pytest.param("arm64", marks=pytest.mark.skipif(not EMULATES, reason="needs qemu-user and libc6-arm64-cross")),
 ]
 
 
@@ -63,6 +64,7 @@ def check(program, expected, board="host", shared=False):
 
 
 def pkg_config(bundle, *options):
+    call("pkg-config", "--version")
     return shlex.split(call("env", f"PKG_CONFIG_PATH={bundle}", "pkg-config", "--cflags", "--libs", *options))
 
 
@@ -99,8 +101,9 @@ def test_two_bundles_in_one_cmake_project(moved, project):
         check(project / "build" / kind, np.concatenate([second.expected, first.expected]), shared=kind == "shared")
 
 
-@pytest.mark.skipif(not ON_X86 or not shutil.which("cmake"), reason="needs CMake, and a host that is not Arm")
+@pytest.mark.skipif(not ON_X86, reason="needs a host that is not Arm")
 def test_cmake_names_a_bundle_for_another_processor(moved, project):
+    call("cc", "--version")
     command = "cmake", "-S", project, "-B", project / "build", f"-Dedgekit_DIR={moved('arm64').folder}"
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode and "is for aarch64, but this build is for x86_64" in " ".join(result.stderr.split())

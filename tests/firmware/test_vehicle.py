@@ -145,7 +145,7 @@ def test_a_stream_that_ends_or_is_garbled_ends_it_with_the_cause(program, tmp_pa
             assert v.process.wait() == 1 and cause in v.process.stderr.read().decode()
 
 
-@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
 def test_systemd_accepts_the_unit(program, tmp_path):
     unit = tmp_path / "vehicle.service"
     unit.write_text((EXAMPLES / unit.name).read_text().replace("/usr/local/bin/vehicle", str(program)))

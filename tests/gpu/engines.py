@@ -1,6 +1,7 @@
 """Two ways to run a bundle's kernels without a GPU, behind the fake driver: their CUDA source compiled as C++, and
 TVM's OpenCL output of the same schedules on PoCL."""
 
+import contextlib
 import ctypes
 import functools
 import itertools
@@ -9,6 +10,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from edgekit_targets.cuda.source import kernel_source
 
@@ -71,7 +73,11 @@ class OpenCl:
         import pyopencl
 
         self.cl, self.kernels, self.launched = pyopencl, {}, set()
-        platform = next(platform for platform in pyopencl.get_platforms() if "Portable" in platform.name)
+        platform = None
+        with contextlib.suppress(pyopencl.LogicError):  # there is no platform at all
+            platform = next((platform for platform in pyopencl.get_platforms() if "Portable" in platform.name), None)
+        if platform is None:
+            pytest.skip("needs pocl-opencl-icd")
         self.context = pyopencl.Context(platform.get_devices(pyopencl.device_type.CPU))
         self.queue = pyopencl.CommandQueue(self.context)
         self.engine = Engine(self.launch)
