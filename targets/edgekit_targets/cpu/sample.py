@@ -1,6 +1,6 @@
 """Linear sampling of a channel-last grid, and weighted sums of such samples, as in deformable attention.
 
-A work item first locates all its corners, many samples to a vector, and then sums whole vectors of channels.
+A batch first locates all its corners, many samples to a vector, and then sums whole vectors of channels.
 """
 
 import itertools
@@ -17,7 +17,7 @@ from ..tensor import ranges_of
 from .conv import LINE_FLOATS, int32
 from .generic import Loop, item_count, vector_loop, with_tail
 
-ITEM_SLOTS = 256
+BATCH_SLOTS, ITEM_SLOTS = 256, 32  # items are smaller, so that threads can share a short tile of rows
 BLOCK_VECTORS = 8
 UNROLLED_LOADS = 64
 PREFETCH_LINES = 96  # how far ahead; rows longer than this are left to the hardware
@@ -56,7 +56,7 @@ class SampleSchedule:
         if self.units * self.samples < 4:
             self.outer[-1] = vector_loop(self.outer[-1].axis, self.outer[-1].extent, board.vector_lanes)
         self.slots = self.units * self.samples
-        self.groups = ceil_div(ITEM_SLOTS, self.slots)
+        self.groups = ceil_div(BATCH_SLOTS, self.slots)
         self.sizes, self.strides = op.table.extents[:1:-1], op.table.layout.strides[:1:-1]  # x first, as in positions
         self.corners = list(itertools.product(*((0, 1) if n > 1 or op.zeros_outside else (0,) for n in self.sizes)))
         lines = ceil_div(self.channels, LINE_FLOATS)
@@ -71,10 +71,11 @@ class SampleSchedule:
         return self.outer[-1].step * math.prod(int(loop.extent) for loop in self.inner)
 
     def build(self) -> Call:
-        b, total = self.b, item_count(self.outer)
-        with b.work() as item:
-            first = b.let(item * self.groups)
-            count = b.let(tirx.min(total - first, self.groups))
+        b, total, item_groups = self.b, item_count(self.outer), ceil_div(ITEM_SLOTS, self.slots)
+        begin, end = b.let(b.integer("begin") * item_groups), b.let(tirx.min(b.integer("end") * item_groups, total))
+        with b.loop(tirx.truncdiv(end - begin + (self.groups - 1), self.groups)) as batch:
+            first = b.let(begin + batch * self.groups)
+            count = b.let(tirx.min(end - first, self.groups))
             with b.loop(count) as group:
                 self.locate(self.group_at(first + group), group * self.slots)
             with b.loop(count) as group:
@@ -82,7 +83,7 @@ class SampleSchedule:
                 with b.loop(self.units) as unit:
                     at = {axis: b.let(value) for axis, value in self.unit_at(start, unit).items()}
                     self.sum_unit(at, b.let(group * self.slots + unit * self.samples))
-        return b.finish(f"{self.op.name} {self.channels}x{self.samples}", ceil_div(total, self.groups))
+        return b.finish(f"{self.op.name} {self.channels}x{self.samples}", ceil_div(total, item_groups))
 
     def group_at(self, group: Expr) -> dict[Var, Expr]:
         trips = unravel(group, [loop.trips for loop in self.outer])
