@@ -14,7 +14,7 @@ from edgekit_runtime import Frame, Pipeline, Sensor
 from edgekit_runtime.stages import Window
 
 from .drives import Drive
-from .networks import FULL, input_name
+from .networks import input_name
 from .scores import Score, difference, score_drives
 
 
@@ -37,8 +37,7 @@ class Run:
         self._truth.append(truth)
         self._drives.append(drive)
         self._points.append(frame.points["in_window"])
-        # Full sweeps need no eventifier, though a bundle runs it.
-        self._latencies_ms.append((frame.elapsed_us - (frame.step_us["eventify"] if self.mode == FULL else 0)) / 1000)
+        self._latencies_ms.append(frame.elapsed_us / 1000)
         self.degraded += frame.status == "degraded"
         self.failed += frame.status == "error"
 

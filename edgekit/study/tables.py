@@ -17,8 +17,8 @@ def as_markdown(study: Row) -> str:
         f"# Event-LiDAR study of `{study['source']}`",
         _paragraph(study["data"], *(_origin(name, facts) for name, facts in study["backbones"].items())),
         _paragraph(
-            f"Latency is the median on one thread of {study['machine']['cpu']}; full sweeps are not charged for the",
-            "`eventify` step. mAP is by nuScenes' rules, in points of 100, and ± gives the 95% interval of a change.",
+            f"Latency is the median on one thread of {study['machine']['cpu']}.",
+            "mAP is by nuScenes' rules, in points of 100, and ± gives the 95% interval of a change.",
             f"The eventifier has the {eventifier['model']} model and a threshold of {eventifier['threshold_m']:g} m.",
         ),
         *(_paragraph("Note:", note) for note in study["notes"]),

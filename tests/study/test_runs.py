@@ -21,9 +21,9 @@ def scripted_run(mode, points, elapsed_ms, boxes, order):
     return Run(SimpleNamespace(manifest=manifest, push_scan=push_scan, reset=lambda: None))
 
 
-def test_bundles_take_turns_and_only_thinned_sweeps_pay_for_the_eventifier():
+def test_bundles_take_turns_and_are_compared_by_their_whole_frames():
     order = []
-    full, thinned = scripted_run("NF", 1000, 14, [CAR], order), scripted_run("1F+(N-1)T", 250, 8, [], order)
+    full, thinned = scripted_run("NF", 1000, 12, [CAR], order), scripted_run("1F+(N-1)T", 250, 8, [], order)
     drive_in_turns([full, thinned], [Shot(None, None, 1, None), Shot(None, None, 2, FrameLabels((CAR,)))], 0)
     assert order == ["NF", "1F+(N-1)T", "1F+(N-1)T", "NF"]
     assert thinned.against(full) == {
