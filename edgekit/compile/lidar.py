@@ -14,8 +14,9 @@ from edgekit_export.graph import Graph
 from edgekit_export.onnx_import import add_onnx
 from edgekit_export.reference import Array
 from edgekit_export.torch_export import export_onnx
-from edgekit_runtime import EdgekitError, load_sensor
+from edgekit_runtime import EdgekitError
 from edgekit_runtime.bundle import SELF_TEST
+from edgekit_runtime.selftest import SELF_TEST_SENSOR
 from edgekit_runtime.stages import HALVES, PARTS, Window
 from edgekit_targets.operators import Operator, Out, Struct
 from edgekit_targets.tensor import Count, Tensor
@@ -43,7 +44,7 @@ def frame_lane(
         raise EdgekitError("this pipeline has no weights: train it, then pass --weights detector=FILE")
     window, rng = config.window_settings(), np.random.default_rng(0)
     scan, front_end = _example_scan(config, rng), FrontEnd(detector, config.window.max_points)
-    inputs = front_end(Window(load_sensor("hdl64e"), window).push(scan, None, 0))
+    inputs = front_end(Window(SELF_TEST_SENSOR, window).push(scan, None, 0))
     own_file = weights if weights.suffix.lower() == ".onnx" else None
     if own_file:
         with naming(own_file):
@@ -140,7 +141,7 @@ def _add_steps(graph: Graph, config: PipelineConfig, trunk: onnx.ModelProto, reg
 
     graph.begin_step("eventify")
     call("window_take", "c->window", "c->scan", "c->frame")
-    if config.window.mode != "NF" or "deviation" in detector.features:
+    if config.window.mode != "NF" or "deviation" in detector.features:  # otherwise nothing reads its results
         call("window_eventify", "c->window", parts=PARTS)
     graph.begin_step("window")
     call("window_settle", "c->window", "c->frame", parts=HALVES)

@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,6 +67,12 @@ def kitti_drive(shared):
     return folder / "velodyne_points/data", folder / "oxts", "hdl64e", folder / "tracklet_labels.xml"
 
 
+def whole_drive():
+    if "EDGEKIT_BENCH_DRIVE" not in os.environ:
+        pytest.skip("EDGEKIT_BENCH_DRIVE does not name the folder of a whole KITTI raw drive")
+    return Path(os.environ["EDGEKIT_BENCH_DRIVE"])
+
+
 def kitti_objects(shared):
     folder = shared / "data/kitti_object/training"
     return folder / "velodyne", None, "hdl64e", folder / "label_2"
@@ -84,6 +92,15 @@ def test_kitti(measure, shared, intensity):
 @pytest.mark.parametrize("use_poses", [True, False], ids=["poses", "single scans"])
 def test_kitti_drive(measure, shared, use_poses):
     assert measure([kitti_drive(shared)], use_poses=use_poses).classes["car"].ap >= 0.9
+
+
+@pytest.mark.parametrize("labels", ["tracking", "tracklets"])
+def test_kitti_whole_drive(measure, shared, labels):
+    """Only the tracking labels say which regions were left unlabelled, so only they can judge a false box."""
+    _, poses, sensor, tracklets = kitti_drive(shared)
+    file = tracklets if labels == "tracklets" else shared / "data/kitti_raw_0005/tracking/label_02/0000.txt"
+    cars = measure([(whole_drive() / "velodyne_points/data", poses, sensor, file)]).classes["car"]
+    assert cars.matches >= 0.97 * cars.labels and (labels == "tracklets" or cars.ap >= 0.9)
 
 
 def test_kitti_objects(measure, shared):

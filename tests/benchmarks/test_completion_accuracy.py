@@ -1,13 +1,11 @@
 """Accuracy of the compiled `completion` preset. Run with `pytest THIS_FILE --benchmark-only`."""
 
-import os
-from pathlib import Path
-
 import pytest
 
 from edgekit.io import open_recording
 from edgekit.sim import write_drive
 from edgekit_runtime import load_sensor
+from tests.benchmarks.test_accuracy import whole_drive
 from tests.completion_scoring import KITTI_RAW, score_drive, summary
 
 
@@ -40,23 +38,16 @@ def test_kitti_20_scans(measure, shared):
     assert fewest >= 180_000 and gain >= 0.3
 
 
-@pytest.fixture
-def whole_drive():
-    if "EDGEKIT_BENCH_DRIVE" not in os.environ:
-        pytest.skip("EDGEKIT_BENCH_DRIVE does not name the folder of a whole KITTI raw drive")
-    return Path(os.environ["EDGEKIT_BENCH_DRIVE"])
-
-
-def test_kitti_whole_drive(measure, whole_drive):
-    recording = kitti(whole_drive)
+def test_kitti_whole_drive(measure):
+    recording = kitti(whole_drive())
     assert measure([(recording, range(7, len(recording), 20))])[1] >= 0.3
 
 
-def test_kitti_whole_drive_in_pieces(measure, whole_drive, tmp_path):
+def test_kitti_whole_drive_in_pieces(measure, tmp_path):
     """Each 20 scans have a map of their own."""
 
     def drives():
-        paths = kitti(whole_drive).timeline.paths
+        paths = kitti(whole_drive()).timeline.paths
         for first in range(0, len(paths) - 19, 20):
             (folder := tmp_path / str(first)).mkdir()
             for path in paths[first : first + 20]:
