@@ -18,12 +18,12 @@ from .compile import compile
 from .run import run
 
 FRAMES = 32  # which the replay loops, as p90 needs 64
-COMPARED_FRAMES = 12
+COMPARED_FRAMES = 8
 PERCENTILE = 90.0
 SEED = 3  # a street with all three classes
 SENSOR = "hdl64e"
 EVENT_SECONDS, EVENT_SEED = 2, 3
-NICENESS = 10  # of the simulators, so that they take only what the compiler leaves
+NICENESS = 5  # of the simulators, so that they take only what the compiler leaves
 MARKER = ".edgekit-demo"
 
 

@@ -10,7 +10,7 @@ from edgekit_runtime.zig import host_core
 from edgekit_targets import toolchain
 from edgekit_targets.board import Board
 
-NICENESS = 5
+NICENESS = 3
 OBJECTS_PER_COLLECTION = 50_000
 
 

@@ -1,16 +1,20 @@
 """From PyTorch to ONNX, checked against PyTorch."""
 
+import contextlib
+import functools
 import hashlib
 import io
 import logging
 import pickle
 import types
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from unittest import mock
 
 import numpy as np
 import onnx
 import torch
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from edgekit_runtime import EdgekitError
 from edgekit_targets.kept import KEPT, made_once
@@ -22,6 +26,8 @@ from .reference import relative_error, run_reference
 
 OPSET = 20
 TOLERANCE = 1e-4
+
+_registry = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
 
 
 def export_onnx(
@@ -59,7 +65,7 @@ def _trace(
     for name, argument in zip(example, arguments, strict=True):
         if name in counts:
             shapes[argument] = {0: dims[counts[name]]}
-    with warnings.catch_warnings(action="ignore"), torch.no_grad(), without_slow_rules():
+    with warnings.catch_warnings(action="ignore"), torch.no_grad(), without_slow_rules(), _without_waste():
         program = torch.onnx.export(
             module,
             arguments,
@@ -75,6 +81,16 @@ def _trace(
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
     return model
+
+
+@contextlib.contextmanager
+def _without_waste() -> Iterator[None]:
+    """Much of an export's time goes on listing PyTorch's operators again, and on stack traces that we drop."""
+    with (
+        mock.patch.object(ONNXRegistry, "from_torchlib", _registry),
+        mock.patch("torch.fx.config.do_not_emit_stack_traces", True),
+    ):
+        yield
 
 
 class _ByValue(pickle.Pickler):
