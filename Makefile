@@ -7,7 +7,7 @@ FUZZ_CC ?= clang-14
 FUZZ_DIR ?= build/fuzz
 refuse = { echo "edgekit needs $(1)" >&2; exit 1; }
 
-.PHONY: demo test lint bench fuzz install
+.PHONY: demo test lint bench bench-all fuzz install
 
 demo: install
 	$(BIN)/edgekit demo
@@ -22,9 +22,11 @@ lint: install
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 
-bench: install
+bench: BENCH_MARKS = not long
+bench bench-all: install
 	$(BIN)/pip install --constraint constraints.txt --editable '.[bench]'
-	$(BIN)/pytest tests/benchmarks --benchmark-only -s
+	EDGEKIT_BENCH_PAGE=docs/performance.md $(BIN)/pytest -o testpaths=tests/benchmarks --benchmark-only -s \
+	    --continue-on-collection-errors --benchmark-columns=max --benchmark-time-unit=s -m '$(BENCH_MARKS)' $(BENCH)
 
 # Each target runs for FUZZ_SECONDS of CPU time, and goes on from its corpus. A failing input is left in FUZZ_DIR.
 fuzz:

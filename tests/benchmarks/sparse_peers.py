@@ -4,6 +4,7 @@ import copy
 import functools
 import importlib.util
 
+import numpy as np
 import torch
 
 from edgekit.models.sparse import NormalisedConv, SparseConv
@@ -41,6 +42,13 @@ def with_gather_gemm(model):
 
 def has_spconv():
     return importlib.util.find_spec("spconv") is not None
+
+
+def first_cells(config, cloud):
+    low, size = np.float32(config.range_m[:3]), np.array(config.pyramid.lattices[0].size)
+    at = np.floor((cloud[:, :3] - low) / np.float32([config.cell_m, config.cell_m, config.voxels.layer_m])).astype(int)
+    x, y, z = at[((at >= 0) & (at < size)).all(axis=1) & (cloud[:, 2] < config.range_m[5])].T
+    return torch.from_numpy(np.unique((y * size[0] + x) * size[2] + z))
 
 
 def spconv_backbone(network, pyramid, cells):

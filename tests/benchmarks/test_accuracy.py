@@ -16,6 +16,8 @@ from edgekit_runtime import load_sensor
 from tests.conftest import compiled_preset
 from tests.flights import car_figures, flight
 
+pytestmark = pytest.mark.long
+
 KITTI_RAW = "data/kitti_raw_0005/2011_09_26/2011_09_26_drive_0005_sync"
 INTENSITIES = {
     "real": lambda points: points,

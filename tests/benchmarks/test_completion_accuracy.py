@@ -8,6 +8,8 @@ from edgekit_runtime import load_sensor
 from tests.benchmarks.test_accuracy import whole_drive
 from tests.completion_scoring import KITTI_RAW, score_drive, summary
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def measure(benchmark, completion_bundle, capsys, request):

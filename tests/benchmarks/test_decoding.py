@@ -7,9 +7,10 @@ import pytest
 
 from edgekit import EventDecoder
 from edgekit.io import open_events
-from tests.benchmarks.peers import race
+from tests.benchmarks.figures import against
+from tests.benchmarks.timing import QUICK, race
 
-REPEATS = {"sample": 1, "long": 100}  # the sample has 219,596 events
+REPEATS = {"sample": 1} | ({} if QUICK else {"long": 10})
 
 
 @pytest.fixture(scope="module", params=REPEATS)
@@ -36,6 +37,12 @@ def installed(peers, count):
     return found
 
 
+def compare(record, how, count, ours, peers):
+    cells, ratio = against(race({"edgekit": ours, **peers}, 0.3))
+    record("decoding", {"EVT3": how, "Events": f"{count:,}"}, cells)
+    record.goal(f"Decoding {count:,} events of EVT3 against the fastest library: {how.lower()}", ratio, 1, 2)
+
+
 def library(name):
     return importlib.import_module(name)
 
@@ -45,27 +52,27 @@ def faery_packets(path):
         yield from (packet["events"] for packet in decoder if "events" in packet)
 
 
-def test_bytes_in_memory(benchmark, recording):
+def test_bytes_in_memory(record, recording):
     _, data, count = recording
     peers = installed({"evt3": lambda: len(library("evt3").decode_bytes(data))}, count)
     assert len(EventDecoder("evt3").decode(data)) == count
-    race(benchmark, lambda: EventDecoder("evt3").decode(data), peers)
+    compare(record, "Bytes in memory", count, lambda: EventDecoder("evt3").decode(data), peers)
 
 
-def test_whole_file(benchmark, recording):
+def test_whole_file(record, recording):
     path, _, count = recording
     peers = {
         "evt3": lambda: len(library("evt3").decode_file(str(path))),
         "faery": lambda: len(np.concatenate(list(faery_packets(path)))),
         "evlib": lambda: len(library("evlib").load_events(str(path), sort=False).collect()),
     }
-    race(benchmark, lambda: open_events(path).read(), installed(peers, count), rounds=3)
+    compare(record, "Whole file", count, lambda: open_events(path).read(), installed(peers, count))
 
 
-def test_streamed_file(benchmark, recording):
+def test_streamed_file(record, recording):
     path, _, count = recording
     peers = {
         "evt3": lambda: sum(map(len, library("evt3").decode_file_batches(str(path), batch_bytes=2**17))),
         "faery": lambda: sum(map(len, faery_packets(path))),
     }
-    race(benchmark, lambda: sum(map(len, open_events(path).chunks())), installed(peers, count))
+    compare(record, "Streamed", count, lambda: sum(map(len, open_events(path).chunks())), installed(peers, count))

@@ -5,6 +5,8 @@ import pytest
 from edgekit.compile import compile_bundle
 from tests.emulation import ARM, compare_events, compare_scans, needs_arm
 
+pytestmark = pytest.mark.long
+
 
 @needs_arm
 @pytest.mark.parametrize("preset", ["lidar", "lidar-voxel", "lidar-ptv3", "completion", "events", "full"])

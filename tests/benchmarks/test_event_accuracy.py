@@ -7,6 +7,8 @@ import pytest
 
 from tests.event_scoring import Moment, best_overlaps, pedro_results, scores, simulated_moments, spliced_moments
 
+pytestmark = pytest.mark.long
+
 SHIFTS = [(0, 0), (-40, 0), (40, 0), (-25, -10), (20, -20), (13, 11)]
 HEIGHTS_PX = (0, 60, 120, np.inf)  # in an image of 260 rows
 # Each is scenes, the times at which they are scored, and the sensor's size.

@@ -1,43 +1,25 @@
 """Real events in real time through edgekit-run, on one core. A figure counts only if it was hardly preempted."""
 
-import functools
 import math
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 from edgekit.accept.events.timing import EventTiming
-from edgekit.compile import compile_bundle
-from edgekit.event_config import EventsConfig
 from edgekit.io import open_events, write_events
-from edgekit.models.ssla_weights import write_event_weights
 from edgekit.replay import Replayer
 from edgekit.replay.events import EventReplay
 from edgekit.replay.schedule import first_ticks, looped_stretches, periodic_requests, stretches
 from edgekit_runtime import Camera, load_camera
-from tests.ssla_weights import seeded_model
+from tests.benchmarks.figures import percent, size, span
+from tests.benchmarks.recipes import EVENTS, SSLA
+from tests.benchmarks.timing import QUICK
 
 PEDRO = Camera(346, 260)
 PERIOD_US = 20_000
 SAMPLES = {"gen3": "evt2_sample.raw", "gen4": "evt3_sample.raw"}
 LOWEST_HZ, HIGHEST_HZ, BISECTIONS = 50_000, 3_200_000, 7  # to 3%
-
-
-@pytest.fixture(scope="module")
-def plain_bundle(tmp_path_factory, board):
-    """For a size: stream mode with no front end, and the preset's decoding. Speed does not depend on the weights."""
-
-    @functools.cache
-    def compiled(size):
-        folder = tmp_path_factory.mktemp(size)
-        config = EventsConfig(size=size, front_end={"rows": 0, "fire": 0, "max_rate_hz": 0})
-        write_event_weights(folder / "seeded.safetensors", seeded_model(size), config)
-        compile_bundle("events", folder / "bundle", board, {"events": folder / "seeded.safetensors"})
-        return folder / "bundle"
-
-    return compiled
+plain_s = pytest.mark.parametrize("recipe", [SSLA["S"]])
 
 
 @pytest.fixture
@@ -55,6 +37,7 @@ def pedro_at(shared, tmp_path):
 
 
 def replayed(bundle, recording, camera, duration_s):
+    duration_s = 0.1 if QUICK else duration_s
     replay, timing = EventReplay(Replayer(bundle), camera, budget_us=200), EventTiming(PERIOD_US)
     requests = periodic_requests(looped_stretches(recording, camera.size), PERIOD_US)
     for result in replay.results(first_ticks(requests, round(duration_s * 1e6 / PERIOD_US))):
@@ -65,25 +48,34 @@ def replayed(bundle, recording, camera, duration_s):
     return timing.summary() | {"shed_in_second_half": sum(result.counts["shed"] for result in later)}
 
 
-def record(benchmark, summary):
-    counts, event_us, boxes_ms = summary["counts"], summary["event_us"], summary["boxes_ms"]
-    benchmark.extra_info.update(summary)
-    print(
-        f"\n{benchmark.name}: {summary['events_per_s']:,.0f} events/s, of which "
-        f"{counts['processed'] / summary['duration_s']:,.0f} processed; p50 {event_us['p50']:.1f} us, "
-        f"p99 {event_us['p99']:.1f} us, {counts['late']:,} late, {counts['shed']:,} shed "
-        f"({summary['shed_in_second_half']:,} in the second half); "
-        f"boxes p50 {boxes_ms['p50']:.3f} ms, p99 {boxes_ms['p99']:.3f} ms; "
-        f"{summary['peak_rss_bytes'] / 1e6:.0f} MB; preempted for {summary['preempted_ms']:.1f} ms"
-    )
+def record_latency(record, recipe, words, summary):
+    """Returns the seconds of an event at p99."""
+    counts, p99_s = summary["counts"], summary["event_us"]["p99"] / 1e6
+    cells = {
+        "Events a second": f"{summary['events_per_s']:,.0f}",
+        "Event p50; p99": f"{span(summary['event_us']['p50'] / 1e6)}; {span(p99_s)}",
+        "Boxes p99": span(summary["boxes_ms"]["p99"] / 1e3),
+        "Late": percent(counts["late"] / counts["processed"]),
+        "Shed": percent(counts["shed"] / counts["received"]),
+        "Preempted": f"{summary['preempted_ms']:.1f} ms",
+        "Peak memory": size(summary["peak_rss_bytes"]),
+    }
+    record("latency", {"Model": recipe.name, "Input": words}, cells)
+    return p99_s
 
 
-@pytest.mark.parametrize("rate_hz", [150_000, 1_000_000])
-def test_latency(benchmark, plain_bundle, pedro_at, rate_hz):
-    record(benchmark, benchmark.pedantic(replayed, (plain_bundle("S"), pedro_at(rate_hz), PEDRO, 2)))
+@plain_s
+@pytest.mark.parametrize("rate_hz", [15_000, 150_000, 1_000_000, 1_500_000])
+def test_latency(record, recipe, pedro_at, rate_hz):
+    summary = replayed(recipe.bundle, pedro_at(rate_hz), PEDRO, 2)
+    p99_s = record_latency(record, recipe, f"PEDRo at {rate_hz:,}", summary)
+    if targets_s := {150_000: (200e-6, None), 1_000_000: (None, 200e-6)}.get(rate_hz):
+        note = "with shedding" if summary["counts"]["shed"] else ""
+        record.goal(f"An event at p99, at {rate_hz:,} a second", p99_s, *targets_s, span, note)
 
 
-def test_latency_without_exact_repeats(benchmark, plain_bundle, pedro_at, tmp_path):
+@plain_s
+def test_latency_without_exact_repeats(record, recipe, pedro_at, tmp_path):
     """Four exact loops bring every pooling count back to zero, and so repeat the start's burst. These copies move."""
     window = pedro_at(1_000_000).read()
     copies = np.repeat(np.arange(2_000_000 // len(window) + 1), len(window))
@@ -91,61 +83,40 @@ def test_latency_without_exact_repeats(benchmark, plain_bundle, pedro_at, tmp_pa
     events["t"] += copies * (window["t"][-1] + 1)
     events["x"] = (events["x"] + 7 * copies) % PEDRO.width
     write_events(tmp_path / "moving.npy", events)
-    record(benchmark, benchmark.pedantic(replayed, (plain_bundle("S"), open_events(tmp_path / "moving.npy"), PEDRO, 2)))
+    summary = replayed(recipe.bundle, open_events(tmp_path / "moving.npy"), PEDRO, 2)
+    record_latency(record, recipe, "PEDRo in copies that move", summary)
 
 
-@pytest.mark.parametrize("size", "SBML")
-def test_highest_rate_without_shedding(benchmark, plain_bundle, pedro_at, size):
-    def bisect(bundle):
-        low_hz, high_hz, best = LOWEST_HZ, HIGHEST_HZ, None
-        for _ in range(BISECTIONS):
-            rate_hz = math.sqrt(low_hz * high_hz)
-            summary = replayed(bundle, pedro_at(rate_hz), PEDRO, 0.5)
-            low_hz, high_hz, best = (
-                (low_hz, rate_hz, best) if summary["shed_in_second_half"] else (rate_hz, high_hz, summary)
-            )
-        assert best, "it shed at every rate; is the core free?"
-        return best
-
-    record(benchmark, benchmark.pedantic(bisect, (plain_bundle(size),)))
+@pytest.mark.parametrize("recipe", SSLA.values())
+def test_highest_rate_without_shedding(record, recipe, pedro_at):
+    low_hz, high_hz, best = LOWEST_HZ, HIGHEST_HZ, None
+    for _ in range(BISECTIONS):
+        rate_hz = math.sqrt(low_hz * high_hz)
+        summary = replayed(recipe.bundle, pedro_at(rate_hz), PEDRO, 0.5)
+        low_hz, high_hz, best = (
+            (low_hz, rate_hz, best) if summary["shed_in_second_half"] else (rate_hz, high_hz, summary)
+        )
+    assert best, "it shed at every rate; is the core free?"
+    record_latency(record, recipe, "PEDRo at the highest rate sustained", best)
 
 
 @pytest.mark.parametrize("profiled", [True, False], ids=["profile", "plain"])
 @pytest.mark.parametrize("camera", SAMPLES)
-def test_prophesee_sample(benchmark, shared, event_bundle, camera, profiled):
+@pytest.mark.parametrize("recipe", [EVENTS])
+def test_prophesee_sample(record, shared, recipe, camera, profiled):
     recording = open_events(shared / "data" / "events_prophesee" / SAMPLES[camera])
-    profile = load_camera(camera if profiled else None, recording.size)
-    record(benchmark, benchmark.pedantic(replayed, (event_bundle, recording, profile, 1)))
+    summary = replayed(recipe.bundle, recording, load_camera(camera if profiled else None, recording.size), 1)
+    record_latency(record, recipe, f"Prophesee, {'with' if profiled else 'without'} the profile `{camera}`", summary)
 
 
-@pytest.mark.parametrize("loops", [1, 60])
-def test_the_run_command(benchmark, shared, event_bundle, loops, tmp_path):
-    """Start-up included, on the EVT2 sample as a DAT file: 0.5 and 32 million events."""
-    recording = open_events(shared / "data" / "events_prophesee" / SAMPLES["gen3"])
-    events = recording.read()
-
-    def looped():
-        for _ in range(loops):
-            yield events
-            events["t"] += np.ptp(events["t"]) + 1
-
-    write_events(tmp_path / "events.dat", looped(), recording.size)
-    peak = "print(*(line for line in open('/proc/self/status') if 'VmHWM' in line))"
-    script = f"import atexit, edgekit.cli; atexit.register(lambda: {peak}); edgekit.cli.main()"
-    arguments = ["run", event_bundle, "--events", tmp_path / "events.dat", "-o", tmp_path / "results.jsonl"]
-    benchmark.pedantic(subprocess.run, ([sys.executable, "-c", script, *arguments],), {"check": True}, rounds=2)
-
-
-def test_recovery_after_a_burst(benchmark, plain_bundle, pedro_at):
+@plain_s
+def test_recovery_after_a_burst(record, recipe, pedro_at):
     """Half a second at 150,000 a second, 100 ms at ten times what size S sustains, and half a second as before."""
     gaps_us = np.repeat([1 / 0.15, 1 / 25, 1 / 0.15], [75_000, 2_500_000, 75_000])
     events = np.resize(pedro_at(150_000).read(), len(gaps_us))
     events["t"] = gaps_us.cumsum()
-    replay = EventReplay(Replayer(plain_bundle("S")), PEDRO, budget_us=200)
+    replay = EventReplay(Replayer(recipe.bundle), PEDRO, budget_us=200)
     requests = periodic_requests(stretches([events], PEDRO.size), 1000)
-    results = benchmark.pedantic(list, (replay.results(requests),), rounds=1)
-    after = [result.status == "on_time" for result in results if result.t_us > 600_000]
+    after = [result.status == "on_time" for result in replay.results(requests) if result.t_us > 600_000]
     back_ms = next(ms for ms in range(len(after)) if all(after[ms : ms + 20]))
-    print(
-        f"\n{replay.totals.counts['shed']:,} events shed; on time for 20 ms in a row from {back_ms} ms after the burst"
-    )
+    record.goal("Back on time after a burst, within", (back_ms + 1) / 1000, 0.1, 0.01, span)

@@ -1,63 +1,47 @@
 """The size of the core, and how long `full` takes to load. Files are in the page cache."""
 
 import statistics
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from edgekit_runtime.zig import zig
+from edgekit_runtime.zig import link
 from edgekit_targets import toolchain
 from edgekit_targets.board import known_boards
-from tests.runtime.c_programs import call
+from tests.benchmarks.figures import size, span
+from tests.benchmarks.recipes import FULL
+from tests.benchmarks.test_interfaces import c_program
+from tests.benchmarks.timing import QUICK, process
 
-ROUNDS = 20
+RUNS = 1 if QUICK else 11
 LOAD = """
 import sys, time
 start = time.perf_counter()
-import numpy
-numpy_done = time.perf_counter()
 import edgekit_runtime
-imported = time.perf_counter()
 pipeline = edgekit_runtime.load(sys.argv[1], "hdl64e", threads=2, realtime=True, camera="gen4")
-end = time.perf_counter()
-print(end - start, numpy_done - start, imported - numpy_done, end - imported)
+print(time.perf_counter() - start)
 """
 
 
 @pytest.mark.parametrize("name", ["x86-avx2", "x86-avx512", "arm64"])
-def test_size_of_the_core(benchmark, name, tmp_path):
+def test_size_of_the_core(record, name, tmp_path):
     """All of it, stripped, including the stages that a given bundle leaves out."""
     board, library = known_boards()[name], tmp_path / "core.so"
     options = "-target", f"{board.arch}-linux-gnu.{board.glibc}", "-shared", "-s", "-Wl,--no-gc-sections"
-    benchmark.pedantic(zig, ("cc", *options, *toolchain.core_objects(board), *toolchain.LIBRARIES, "-o", library))
-    benchmark.extra_info["bytes"] = size = library.stat().st_size
-    print(f"\n{name}: the core is {size / 1000:.0f} KB")
-    assert size <= 300_000
+    link(*options, *toolchain.core_objects(board), *toolchain.LIBRARIES, "-o", library)
+    record.goal(f"The C core for `{name}`, stripped", library.stat().st_size, 300e3, 150e3, size)
 
 
 @pytest.mark.parametrize("library", ["libedgekit.a", "libedgekit.so"])
-def test_loading_from_c(benchmark, full_bundle, library, tmp_path):
+@pytest.mark.parametrize("recipe", [FULL])
+def test_loading_from_c(record, recipe, library, tmp_path):
     """The whole life of a process, so that the dynamic loader counts."""
-    libraries = full_bundle / library, f"-Wl,-rpath,{full_bundle}", *toolchain.LIBRARIES
-    call("gcc", "-O2", f"-I{full_bundle}", Path(__file__).with_name("load.c"), *libraries, "-o", tmp_path / "load")
-    benchmark.pedantic(subprocess.run, ([tmp_path / "load"],), {"check": True}, rounds=ROUNDS, warmup_rounds=1)
+    run = process(c_program("load.c", recipe.bundle, tmp_path, library=library), runs=RUNS)
+    record.goal(f"Loading `full` from C, with `{library}`", run.seconds, 0.1, 0.02, span)
 
 
-def test_importing_and_loading_from_python(benchmark, full_bundle, tmp_path, monkeypatch):
-    """The table has the whole process. What it prints leaves out the interpreter's own start and end."""
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # pip leaves bytecode, so the warm-up may too
-    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path))
-    rows = []
-
-    def load():
-        rows.append([1000 * float(seconds) for seconds in call(sys.executable, "-c", LOAD, full_bundle).split()])
-
-    benchmark.pedantic(load, rounds=ROUNDS, warmup_rounds=1)
-    names = "import_and_load_ms", "numpy_ms", "runtime_ms", "load_ms"
-    medians = {
-        name: round(statistics.median(ms), 1) for name, ms in zip(names, zip(*rows[1:], strict=True), strict=True)
-    }
-    benchmark.extra_info.update(medians)
-    print(f"\n{medians}")
+@pytest.mark.parametrize("recipe", [FULL])
+def test_importing_and_loading_from_python(record, recipe):
+    """Without the interpreter's own start and end."""
+    seconds = statistics.median(float(process(sys.executable, "-c", LOAD, recipe.bundle).output) for _ in range(RUNS))
+    record.goal("Importing the Python runtime and loading `full`", seconds, 0.3, 0.15, span)

@@ -8,7 +8,6 @@ import importlib.util
 import statistics
 import time
 
-import numpy as np
 import pytest
 import torch
 
@@ -19,13 +18,16 @@ from edgekit.models.centerpoint import CenterPoint
 from edgekit.models.rapidlidar_weights import read_completion_weights, write_completion_weights
 from edgekit.models.weights import load_weights
 from edgekit_export.torch_export import OPSET
-from edgekit_runtime.completion_stages import draw_queries, model_inputs
 from tests.benchmarks.drives import full_window, last_cloud
+from tests.benchmarks.figures import against
+from tests.benchmarks.peers import completion_feeds
 from tests.detectors import seeded_detector
 from tests.gpu.machine import real_gpu, write_board
 from tests.rapidlidar_weights import PAPER, changed, seeded_model
 
 DEVICE, WARM_UPS, CALLS = "cuda", 10, 50
+
+pytestmark = pytest.mark.long
 
 
 @pytest.fixture
@@ -96,7 +98,7 @@ def tensorrt(module, inputs):
     return call
 
 
-def compare(benchmark, push, steps, module, inputs):
+def compare(record, model, push, steps, module, inputs):
     def median_ms(measure_ms):
         return round(statistics.median([measure_ms() for _ in range(WARM_UPS + CALLS)][WARM_UPS:]), 3)
 
@@ -109,14 +111,15 @@ def compare(benchmark, push, steps, module, inputs):
     peers["PyTorch"] = pytorch(module, inputs)  # last, because it moves the module
     times = {"edgekit": median_ms(lambda: sum(us for step, us in push().step_us.items() if step in steps) / 1000)}
     times |= {name: median_ms(lambda call=call: wall_ms(call)) for name, call in peers.items() if call}
-    ratios = {name: round(ms / times["edgekit"], 2) for name, ms in times.items() if name != "edgekit"}
-    benchmark.pedantic(push, rounds=CALLS)
-    benchmark.extra_info.update(median_ms=times, ratios=ratios)
-    print(f"\n{benchmark.name}: times as fast as {ratios}; median ms {times}")
+    cells, _ = against({name: ms / 1000 for name, ms in times.items()})
+    record("gpu", {"Model": model, "GPU": torch.cuda.get_device_name()}, cells)
+    for peer, targets in {"PyTorch": (1.5, None), "TensorRT": (None, 2)}.items():
+        if peer in times:
+            record.goal(f"{model} on a GPU against {peer} \N{DAGGER}", times[peer] / times["edgekit"], *targets)
 
 
 @pytest.mark.parametrize("preset", ["lidar", "centerpoint-nuscenes"])
-def test_centerpoint(benchmark, gpu_board, scans, preset, tmp_path):
+def test_centerpoint(record, gpu_board, scans, preset, tmp_path):
     config = load_pipeline(preset)
     weights, model = config.detector.weights or tmp_path / "seeded.safetensors", CenterPoint(config.detector).eval()
     if not config.detector.weights:
@@ -125,17 +128,16 @@ def test_centerpoint(benchmark, gpu_board, scans, preset, tmp_path):
     compile_bundle(preset, tmp_path / "bundle", gpu_board, {"detector": weights}, precision="fp16")
     image = torch.rand(1, config.detector.pillar_width, *model.trunk.image_shape)
     _pipeline, push = full_window(tmp_path / "bundle", scans, 1)
-    compare(benchmark, push, ("trunk", "regression"), DensePart(model).eval(), [image])
+    compare(record, f"`{preset}`", push, ("trunk", "regression"), DensePart(model).eval(), [image])
 
 
 @pytest.mark.parametrize("size", ["preset", "published"])
-def test_rapidlidar(benchmark, gpu_board, scans, size, tmp_path):
+def test_rapidlidar(record, gpu_board, scans, size, tmp_path):
     weights = PRESETS / "completion.safetensors" if size == "preset" else tmp_path / "seeded.safetensors"
     if size == "published":
         write_completion_weights(weights, seeded_model(changed(PAPER, s_max_m=2)))
     model, points = read_completion_weights(weights)[0].eval(), scans[0].points
     compile_bundle("completion", tmp_path / "bundle", gpu_board, {"completion": weights}, precision="fp16")
-    config, pipeline = model.config, edgekit.load(tmp_path / "bundle")
-    seeds, noise = draw_queries(0, config.input_points, config.queries, config.references == "own")
-    inputs = list(map(torch.from_numpy, (model_inputs(points, config.stage_settings())[0], np.int64(seeds), noise)))
-    compare(benchmark, lambda: pipeline.push_scan(points), ("completion",), model, inputs)
+    pipeline = edgekit.load(tmp_path / "bundle")
+    inputs = list(map(torch.from_numpy, completion_feeds(model.config, points).values()))
+    compare(record, f"RapidLiDAR, {size}", lambda: pipeline.push_scan(points), ("completion",), model, inputs)

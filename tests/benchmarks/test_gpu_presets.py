@@ -9,6 +9,8 @@ from edgekit_targets.cuda import nvrtc
 from tests.gpu.conftest import fake, fake_driver, gpu_board  # noqa: F401
 from tests.gpu.test_machine_code import stack_bytes
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("preset", ["full", "lidar-voxel", "lidar-ptv3"])

@@ -6,25 +6,26 @@ import statistics
 
 import pytest
 
+from tests.benchmarks.figures import percent
 from tests.inner_loops import product_loops
 
 MCA = shutil.which(os.environ.get("EDGEKIT_LLVM_MCA", "llvm-mca"))
 # LLVM schedules both cores as a Cortex-A57, which has half their multipliers. These are their nearest relatives.
 MODELS = {"raspberry-pi-5": "neoverse-n1", "jetson-orin-nano-cpu": "neoverse-n2"}
 
-pytestmark = pytest.mark.skipif(not MCA, reason="needs llvm-mca, or its name in EDGEKIT_LLVM_MCA")
+pytestmark = [pytest.mark.long, pytest.mark.skipif(not MCA, reason="needs llvm-mca, or its name in EDGEKIT_LLVM_MCA")]
 
 
-@pytest.mark.parametrize("board", MODELS)
+@pytest.mark.parametrize("arm", MODELS)
 @pytest.mark.parametrize(
     ("source", "precision"), [("full", "fp32"), ("lidar-ptv3", "fp32"), ("lidar", "int8"), ("lidar", "fp16")]
 )
-def test_share_of_peak(benchmark, source, precision, board, tmp_path):
-    loops = benchmark.pedantic(product_loops, (source, board, precision, tmp_path), rounds=1)
-    shares = {name: loop.share_of_peak(MCA, MODELS[board]) for name, loop in loops.items()}
-    worst = sorted(shares, key=shares.get)[:4]
-    print(
-        f"\n{source} {precision} on {board}: {len(shares)} loops, median {statistics.median(shares.values()):.0%}; "
-        f"worst {', '.join(f'{name} {shares[name]:.0%}' for name in worst)}"
-    )
+def test_share_of_peak(record, source, precision, arm, tmp_path):
+    loops = product_loops(source, arm, precision, tmp_path)
+    shares = [loop.share_of_peak(MCA, MODELS[arm]) for loop in loops.values()]
+    cells = {"Loops": len(shares), "Median": f"{statistics.median(shares):.0%}", "Worst": f"{min(shares):.0%}"}
+    record("loops", {"Model": f"`{source}`, {precision}", "Core model": MODELS[arm]}, cells)
+    if (source, precision) == ("full", "fp32"):
+        figure = f"The worst inner loop of `full` on {MODELS[arm]}, estimated \N{DAGGER}"
+        record.goal(figure, round(min(shares), 2), 0.8, 0.9, percent)
     assert not [name for name, loop in loops.items() if loop.spills]

@@ -1,59 +1,56 @@
-"""int8 against the peers' int8 and against our own FP32, and the accuracy that it keeps."""
+"""int8 and fp16 against our own FP32 and against the peers' int8, and the accuracy that int8 keeps."""
 
-import onnx
 import pytest
-from onnxruntime import quantization
 
 import edgekit
 from edgekit.accept.metrics import DetectionMetrics
-from edgekit.compile import calibration, compile_bundle, selftest
-from edgekit.compile.samples import Samples
-from edgekit.config import load_pipeline
 from edgekit.io import open_recording, read_labels
 from edgekit.sim import write_drive
-from tests.benchmarks.drives import full_window, last_cloud
-from tests.benchmarks.peers import race
+from tests.benchmarks.figures import THREADS, span, times
+from tests.benchmarks.peers import peers_of
+from tests.benchmarks.recipes import BIG_PILLAR, FRAME_PRESETS, FULL, FULL_SIZE, INT8_PILLAR, RESNET
+from tests.benchmarks.running import Running
 from tests.benchmarks.test_accuracy import argoverse, kitti_drive, kitti_objects
-from tests.benchmarks.test_lidar import dense_peers
-from tests.detectors import seeded_detector
 
 SIMULATED_DRIVES = 8
+PAIRS = ("plain", "reduced")
 
 
-class OneSample(quantization.CalibrationDataReader):
-    def __init__(self, feeds):
-        self.left = [feeds]
-
-    def get_next(self):
-        return self.left.pop() if self.left else None
+def pairs(recipes, precision, *marks):
+    return [pytest.param(recipe, recipe.reduced(precision), marks=marks) for recipe in recipes]
 
 
-def quantised(folder):
-    """Every layer in int8, whatever that does to the result, in the form that both peers run with VNNI."""
+def compare(record, plain, reduced, scans=None):
+    peers = None
+    for threads in THREADS:
+        ours = Running(reduced, threads, scans)
+        peers = peers or peers_of(reduced, ours.pipeline, scans)
+        cells, ratio, seconds = ours.race(peers(threads), fp32=Running(plain, threads, scans))
+        stages = ours.pipeline.manifest["calibration"].values()
+        layers = "{} of {}".format(*(sum(stage[count] for stage in stages) for count in ("reduced", "layers")))
+        own = {"Layers": layers, "FP32": span(seconds["fp32"]), "Gain": times(seconds["fp32"] / seconds["edgekit"])}
+        record("precisions", {"Model": reduced.name, "Threads": threads}, own | cells)
+        if plain == BIG_PILLAR and ratio:
+            record.goal(f"{reduced.name}, against the peers' int8, {THREADS[threads]}", ratio, 1.5, 2.5)
 
-    def convert(model, feeds):
-        onnx.save(model, folder / "float.onnx")
-        types = {"activation_type": quantization.QuantType.QUInt8, "weight_type": quantization.QuantType.QInt8}
-        quantization.quantize_static(
-            folder / "float.onnx", folder / "int8.onnx", OneSample(feeds), per_channel=True, **types
-        )
-        return onnx.load(folder / "int8.onnx")
 
-    return convert
+@pytest.mark.parametrize(
+    PAIRS,
+    [
+        *pairs([*FRAME_PRESETS, BIG_PILLAR], "int8"),
+        (BIG_PILLAR, INT8_PILLAR),
+        *pairs(FRAME_PRESETS, "fp16"),
+        *pairs([FULL, *FULL_SIZE[1:]], "int8", pytest.mark.long),
+        *pairs([FULL, *FULL_SIZE], "fp16", pytest.mark.long),
+    ],
+)
+def test_scans(record, scans, plain, reduced):
+    compare(record, plain, reduced, scans)
 
 
-@pytest.mark.parametrize("layers", ["all", "calibrated"])
-def test_nuscenes_size(benchmark, kitti, scans, board, layers, tmp_path, monkeypatch):
-    """Seeded weights amplify any rounding, so calibration keeps most layers in float. The peers have no check."""
-    config, weights = load_pipeline("centerpoint-nuscenes"), tmp_path / "seeded.safetensors"
-    seeded_detector(config, last_cloud(config, scans), 100, weights)
-    if layers == "all":
-        monkeypatch.setattr(calibration, "search", lambda forms, _: ({n: found[0] for n, found in forms.items()}, []))
-        monkeypatch.setattr(selftest, "run_self_test", lambda _: None)
-    options = {"weights": {"detector": weights}, "precision": "int8", "samples": Samples(open_recording(*kitti))}
-    print(compile_bundle("centerpoint-nuscenes", tmp_path / "bundle", board, **options)["calibration"])
-    pipeline, push = full_window(tmp_path / "bundle", scans, 1)
-    race(benchmark, push, dense_peers(tmp_path / "bundle", 1, pipeline, quantised(tmp_path)))
+@pytest.mark.parametrize(PAIRS, pairs([RESNET], "int8") + pairs([RESNET], "fp16"))
+def test_onnx_file(record, plain, reduced):
+    compare(record, plain, reduced)
 
 
 @pytest.fixture(scope="module")
@@ -80,12 +77,11 @@ def mean_ap(bundle, drives):
     return metrics.result().mean_ap
 
 
-@pytest.mark.parametrize("preset", ["lidar", "lidar-voxel", "lidar-ptv3", "completion"])
-def test_preset_against_its_fp32(benchmark, scans, drives, board, preset, tmp_path):
-    for precision in ("fp32", "int8"):
-        manifest = compile_bundle(preset, tmp_path / precision, board, precision=precision)
-    print(f"\n{manifest['calibration']}")
-    for name, some in drives.items() if preset != "completion" else ():
-        plain, reduced = (mean_ap(tmp_path / precision, some) for precision in ("fp32", "int8"))
-        print(f"{name}: mAP {reduced:.4f} against {plain:.4f}, {reduced / plain:.2%}")
-    race(benchmark, full_window(tmp_path / "int8", scans, 1)[1], {"FP32": full_window(tmp_path / "fp32", scans, 1)[1]})
+@pytest.mark.long
+@pytest.mark.parametrize(PAIRS, pairs(FRAME_PRESETS[:3], "int8"))
+def test_accuracy(benchmark, drives, plain, reduced):
+    def score():
+        return {name: [mean_ap(recipe.bundle, some) for recipe in (plain, reduced)] for name, some in drives.items()}
+
+    for name, (plain_ap, reduced_ap) in benchmark.pedantic(score).items():
+        print(f"\n{reduced.name}, {name}: mAP {reduced_ap:.4f} against {plain_ap:.4f}, {reduced_ap / plain_ap:.2%}")

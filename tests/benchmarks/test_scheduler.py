@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections import Counter
+from collections import Counter, deque
 
 import numpy as np
 import pytest
@@ -18,10 +18,16 @@ from edgekit.replay import Replayer, scan_requests
 from edgekit.replay.events import EventReplay
 from edgekit.replay.schedule import periodic_requests, stretches
 from edgekit.replay.together import replay_together
-from tests.benchmarks.drives import SENSOR, full_window
+from tests.benchmarks.drives import SENSOR, full_window, kitti_paths
+from tests.benchmarks.figures import percent, span
+from tests.benchmarks.recipes import FULL
+from tests.benchmarks.timing import QUICK
 
-FRAMES = int(os.environ.get("EDGEKIT_BENCH_FRAMES", "700"))
+USUAL, TIGHT, BUSY = "Default budgets", "Frame budget at 60% of the full cost", "A busy process on the frames' core"
+FRAMES = {USUAL: 700, TIGHT: 200, BUSY: 200}  # p99 needs 662
 RATE_HZ, CAMERA = 150_000, edgekit.Camera(346, 260)
+
+pytestmark = pytest.mark.parametrize("recipe", [FULL])
 
 
 @pytest.fixture(scope="module")
@@ -53,46 +59,62 @@ def full_cost_ms(bundle, scans):
     return statistics.median(push().elapsed_us for _ in range(20)) / 1000
 
 
-@pytest.mark.parametrize("case", ["default", "60%", "busy"])
-def test_both_lanes(benchmark, full_bundle, kitti, scans, pedro, case):
-    recording, frame_cpus = open_recording(*kitti, SENSOR), sorted(os.sched_getaffinity(0))[:1]
-    budget_ms = 0.6 * full_cost_ms(full_bundle, scans) if case == "60%" else 100
+def both_lanes(record, bundle, pedro, case, count, budget_ms=100):
+    """Returns the share of frames on time, and the events' totals."""
+    count = 12 if QUICK else int(os.environ.get("EDGEKIT_BENCH_FRAMES", count))
+    recording, frame_cpus = open_recording(*kitti_paths(), SENSOR), sorted(os.sched_getaffinity(0))[:1]
 
     def frames(replayer):
-        results = replayer.replay(scan_requests(recording, FRAMES), SENSOR, budget_ms)
-        return [(result.latency_ms, result.frame.level) for result in results]
+        results = replayer.replay(scan_requests(recording, count), SENSOR, budget_ms)
+        return [(result.latency_ms, result.frame.status, result.frame.level) for result in results]
 
     def events(replayer):
         replay = EventReplay(replayer, CAMERA, 200)
-        Counter(
-            r.status
-            for r in replay.results(periodic_requests(stretches(paced(pedro, FRAMES / 10), CAMERA.size), 20_000))
-        )
+        deque(replay.results(periodic_requests(stretches(paced(pedro, count / 10), CAMERA.size), 20_000)), 0)
         return replay.totals
 
-    with busy_process(frame_cpus) if case == "busy" else contextlib.nullcontext():
-        replayer = Replayer(full_bundle, 2, placement=edgekit.Placement(frame_cpus))
-        results, totals = benchmark.pedantic(replay_together, (replayer, frames, events), rounds=1)
-    latencies_ms, levels = np.array(results).T
-    print(
-        f"\n{case}: budget {budget_ms:.1f} ms, {np.count_nonzero(latencies_ms <= budget_ms)} of {FRAMES} on time; "
-        f"p50, p99, max {np.percentile(latencies_ms, [50, 99, 100], method='higher').round(1)} ms; "
-        f"levels {dict(Counter(levels.astype(int).tolist()))}, {np.count_nonzero(np.diff(levels))} changes\n"
-        f"events p50, p99, p99.9 {[totals.percentile_us(p) for p in (50, 99, 99.9)]} us; "
-        f"{totals.counts['late']} late and {totals.counts['shed']} shed of {totals.counts['processed']}"
-    )
+    with busy_process(frame_cpus) if case == BUSY else contextlib.nullcontext():
+        results, totals = replay_together(Replayer(bundle, 2, placement=edgekit.Placement(frame_cpus)), frames, events)
+    latencies_s = np.array([np.inf if status == "dropped" else ms / 1000 for ms, status, _ in results])
+    ran_s, levels = latencies_s[np.isfinite(latencies_s)], Counter(level for *_, level in results)
+    cells = {
+        "Frames on time": f"{np.count_nonzero(latencies_s <= budget_ms / 1000):,} of {count:,}",
+        "By level": "; ".join(f"{level}: {levels[level]:,}" for level in sorted(levels)),
+        "Frame p50; p99; max": "; ".join(map(span, np.percentile(ran_s, [50, 99, 100], method="higher"))),
+        "Event p99; p99.9": "; ".join(span(totals.percentile_us(p) / 1e6) for p in (99, 99.9)),
+        "Shed": percent(totals.counts["shed"] / totals.counts["received"]),
+    }
+    record("lanes", {"Case": case}, cells)
+    return np.mean(latencies_s <= budget_ms / 1000), totals
 
 
-def test_cost_of_the_trace_and_of_python(benchmark, full_bundle, scans):
+@pytest.mark.parametrize("case", FRAMES, ids=["default", "tight", "busy"])
+def test_both_lanes(record, recipe, scans, pedro, case):
+    budget_ms = 0.6 * full_cost_ms(recipe.bundle, scans) if case == TIGHT else 100
+    on_time, totals = both_lanes(record, recipe.bundle, pedro, case, FRAMES[case], budget_ms)
+    record.goal(f"`full`, frames on time: {case.lower()}", on_time, 0.99, 0.999, percent)
+    if case == USUAL:
+        on_time = 1 - (totals.counts["late"] + totals.counts["shed"]) / (
+            totals.counts["processed"] + totals.counts["shed"]
+        )
+        record.goal("`full`, events on time", on_time, 0.99, 0.999, percent)
+
+
+@pytest.mark.long
+def test_soak(record, recipe, pedro):
+    both_lanes(record, recipe.bundle, pedro, "Default budgets for 30 minutes \N{DAGGER}", 18_000)
+
+
+def test_cost_of_the_trace_and_of_python(record, recipe, scans):
     """The trace's cost is far under a frame's noise, so it is the median difference of many pairs."""
-    pushes = [full_window(full_bundle, scans, 1, trace_spans=spans)[1] for spans in (None, 0)]
+    pushes = [full_window(recipe.bundle, scans, 1, trace_spans=spans)[1] for spans in (None, 0)]
     shares, python_shares = [], []
-    for turn in range(200):
+    for turn in range(2 if QUICK else 150):
         core_us = {}
         for push in pushes[:: 1 if turn % 2 else -1]:
             start = time.perf_counter()
             core_us[push] = push().elapsed_us
             python_shares.append(1e6 * (time.perf_counter() - start) / core_us[push] - 1)
         shares.append(core_us[pushes[0]] / core_us[pushes[1]] - 1)
-    benchmark.pedantic(pushes[0], rounds=5)
-    print(f"\ntrace: {statistics.median(shares):.2%}; Python over C: {statistics.median(python_shares):.2%}")
+    record.limit("`full`, the cost of the trace and the kernel times", statistics.median(shares), 0.01, 0.002, percent)
+    record.limit("`full`, a frame from Python over one in C", statistics.median(python_shares), 0.02, None, percent)

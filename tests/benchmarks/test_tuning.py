@@ -5,7 +5,6 @@ EDGEKIT_BENCH_TUNE_MINUTES is the limit, 10 by default, and EDGEKIT_BENCH_TUNE_T
 
 import functools
 import os
-import time
 
 import onnx
 import pytest
@@ -13,7 +12,7 @@ import pytest
 import edgekit
 from edgekit.cli import main
 from edgekit.compile import compile_bundle
-from tests.benchmarks.peers import race
+from tests.benchmarks.timing import race
 from tests.onnx_models import Model
 
 
@@ -33,21 +32,23 @@ def feature_pyramid(m):
         m.output(m.conv(x, 80, 18, relu=False))
 
 
-def test_tuned_against_default(benchmark, board, tmp_path):
+@pytest.mark.long
+def test_tuned_against_default(record, board, tmp_path):
     minutes = float(os.environ.get("EDGEKIT_BENCH_TUNE_MINUTES", 10))
     threads = int(os.environ.get("EDGEKIT_BENCH_TUNE_THREADS", 1))
     m, source, file = Model(), tmp_path / "model.onnx", tmp_path / "board.tuning.toml"
     feature_pyramid(m)
     onnx.save(m.proto(), source)
-    options, start_s = {"board": board, "minutes": minutes, "threads": threads, "tuning": file}, time.monotonic()
+    options = {"board": board, "minutes": minutes, "threads": threads, "tuning": file}
     with pytest.raises(SystemExit, match=r"^0$"):
         main(["tune", str(source), *(f"--{name}={value}" for name, value in options.items())])
-    benchmark.extra_info["tuning_s"] = tuning_s = round(time.monotonic() - start_s, 1)
-    print(f"\ntuning took {tuning_s} s\n{file.read_text()}")
+    print(file.read_text())
 
     runs = {}
     for name, tuning in (("tuned", file), ("default", "none")):
         compile_bundle(source, tmp_path / name, board, tuning=tuning)
         m.check(pipeline := edgekit.load(tmp_path / name, threads=threads), tolerance=1e-4)
         runs[name] = functools.partial(pipeline.run, m.feeds)
-    race(benchmark, runs.pop("tuned"), runs, rounds=30)
+    seconds = race(runs, 3)
+    figure = f"{minutes:g} minutes of tuning against the defaults \N{DAGGER}"
+    record.goal(figure, seconds["default"] / seconds["tuned"], 1, 1.2)

@@ -2,10 +2,6 @@
 
 import functools
 
-import pytest
-
-import edgekit
-from tests.benchmarks.peers import ENGINES, race
 from tests.onnx_models import Model
 
 
@@ -45,8 +41,8 @@ def unet(m):
     m.output(m.conv(x, width, 4, (1, 1), relu=False))
 
 
-def plain_strided(m):
-    x, width = m.input((1, 64, 150, 94)), 64
+def plain_strided(m, size=(150, 94)):
+    x, width = m.input((1, 64, *size)), 64
     for outputs, stride in ((64, 1), (64, 1), (96, 2), (96, 1), (96, 1), (192, 2), (192, 1), (192, 1)):
         x, width = m.conv(x, width, outputs, strides=[stride, stride]), outputs
     m.output(x)
@@ -60,12 +56,21 @@ def one_layer(m):
     m.output(m.conv(m.input((1, 64, 127, 129)), 64, 64))
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("build", [residual_odd, resnet18, unet, plain_strided, narrow, one_layer])
-def test_convolutional_model(benchmark, build, threads, board, tmp_path):
-    m = Model()
-    build(m)
-    pipeline = edgekit.load(m.compile(tmp_path, board), threads=threads)
-    m.check(pipeline, tolerance=1e-4)
-    peers = {name: functools.partial(engine(m.proto(), threads), m.feeds) for name, engine in ENGINES.items()}
-    race(benchmark, lambda: pipeline.run(m.feeds), peers)
+def made(build, *arguments):
+    build(m := Model(), *arguments)
+    return m.proto(), m.feeds
+
+
+MODELS = {
+    "Residual, 187x251, 40 to 136 channels": functools.partial(made, residual_odd),
+    "ResNet-18, 224x224": functools.partial(made, resnet18),
+    "U-Net, 136x200": functools.partial(made, unet),
+    "Plain with strides, 150x94": functools.partial(made, plain_strided),
+    "Narrow residual, 16 to 48 channels": functools.partial(made, narrow),
+    "One layer, 64 channels, 127x129": functools.partial(made, one_layer),
+}
+# A tenth of that model's pixels, and ten times as many.
+RESIZED = {
+    f"Plain with strides, {height}x{width}": functools.partial(made, plain_strided, (height, width))
+    for height, width in ((47, 30), (474, 297))
+}
