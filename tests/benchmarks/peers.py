@@ -76,7 +76,7 @@ def _none(_threads):
     return {}
 
 
-def _engines(model, feeds, precision):
+def _engines(model, feeds, precision="fp32"):
     if precision == "fp16":
         return _none
     model = _quantised(model, feeds) if precision == "int8" else model
@@ -126,13 +126,10 @@ def _sparse_detector(recipe, model, cloud):
     feeds |= {f"regression/cells_{group}": some.numpy() for group, some in enumerate(cells)}
     whole = _joined(*_networks(recipe.bundle))
     trunk = with_gather_gemm(model.trunk).to(memory_format=torch.channels_last)
-    engines = {ORT: onnx_runtime} if recipe.is_full_size else ENGINES
-
-    def peers(threads):
-        calls = {name: functools.partial(engine(whole, threads), feeds) for name, engine in engines.items()}
-        return calls | {PYTORCH: pytorch(lambda: model.regression(trunk(inputs)[0], *cells), threads)}
-
-    return peers
+    engines = _engines(whole, feeds)
+    return lambda threads: (
+        engines(threads) | {PYTORCH: pytorch(lambda: model.regression(trunk(inputs)[0], *cells), threads)}
+    )
 
 
 def _backbone(recipe, model, cloud):
@@ -141,18 +138,15 @@ def _backbone(recipe, model, cloud):
     inputs, network = trunk_inputs(config, cloud), with_gather_gemm(model.trunk.voxels)
     rows = next(node.input[2] for node in trunk.graph.node if node.op_type == "ScatterElements")
     feeds = {name: rows.numpy() for name, rows in inputs.items() if name != "cells"}
-    backbone = onnx.utils.Extractor(trunk).extract_model(list(feeds), [rows])
+    engines = _engines(onnx.utils.Extractor(trunk).extract_model(list(feeds), [rows]), feeds)
 
     def peers(threads):
-        calls = {
-            ORT: functools.partial(onnx_runtime(backbone, threads), feeds),
-            PYTORCH: pytorch(lambda: network(inputs["features"], inputs), threads),
-        }
+        calls = engines(threads) | {PYTORCH: pytorch(lambda: network(inputs["features"], inputs), threads)}
         if has_spconv():
             theirs = spconv_backbone(model.trunk.voxels, config.detector.pyramid, first_cells(config.detector, cloud))
             calls["spconv"] = pytorch(lambda: theirs(inputs["features"]), threads)
             if threads == 1:  # on more, spconv's sums race
-                np.testing.assert_allclose(calls["spconv"]().sum().item(), calls[ORT]()[0].sum(), rtol=1e-3)
+                np.testing.assert_allclose(calls["spconv"]().sum().item(), calls[OPENVINO]()[0].sum(), rtol=1e-3)
         return calls
 
     return peers

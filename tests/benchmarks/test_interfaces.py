@@ -56,12 +56,9 @@ def test_scans(record, scans, recipe, tmp_path):
     c = process(c_program("frames.c", bundle, tmp_path, "-DTAKES_SCANS=1"), frames, stream)
     python = process(sys.executable, "-c", SCANS, bundle, frames, stream)
     stream.unlink()
-    one, many = (
-        command(
-            "run", bundle, *linked_drive(tmp_path / str(count), scans, count), "--threads=1", "-o", tmp_path / "out"
-        )
-        for count in (1, frames)
-    )
+    run = "run", bundle, "--threads=1", "-o", tmp_path / "results.jsonl"
+    one = command(*run, *linked_drive(tmp_path / "one", scans, 1), runs=1 if recipe.is_full_size else 3)
+    many = command(*run, *linked_drive(tmp_path / "many", scans, frames))
     cells = {"C": frame_cell(c), "Python": frame_cell(python)}
     cells["`edgekit run`"] = f"{span((many.seconds - one.seconds) / (frames - 1))}; {size(many.peak_bytes)}"
     record("interfaces", {"Model": recipe.name}, cells | {"The command on one frame": span(one.seconds)})
