@@ -9,7 +9,7 @@ from tests.onnx_models import Model
 
 def paired_if_possible(_op, space):
     options = space.options(1)
-    return min(options, key=lambda tiling: (not tiling.paired, options[tiling]))
+    return min(options, key=lambda tiling: (not tiling.paired, max(tiling.tile) == 1, options[tiling]))
 
 
 def test_paired_products_keep_the_precision_of_plain_ones(tmp_path, monkeypatch):
@@ -23,7 +23,7 @@ def test_paired_products_keep_the_precision_of_plain_ones(tmp_path, monkeypatch)
     m.output(m.op("MatMul", x, weights), m.op("MatMul", x, selection))
     m.output(sparse_conv(m, m.input((300, 37), "rows"), m.input(random_map(m.rng, 300, 9, 300), "rows"), 37, 83))
     image = m.op("Concat", m.input((1, 21, 13, 9)), m.input((1, 19, 13, 9)), axis=1)
-    m.output(m.conv(image, 40, 50), m.conv(image, 40, 50, strides=[3, 3]))
+    m.output(m.conv(m.op("Concat", m.conv(image, 40, 32), m.input((1, 16, 13, 9)), axis=1), 48, 50))
     monkeypatch.setattr(spaces, "choose", paired_if_possible)
     pipeline = m.compile_and_check(tmp_path, settings=["capacity.rows=300", "board.separate_adders=true"])
     assert sum(name.endswith("paired") for name in pipeline.kernels) == 4

@@ -12,10 +12,11 @@ from tvm import tirx
 from ..board import Board
 from ..expr import Dim, Expr, Load, as_dim, cast, ceil_div, find, index, round_up, substitute
 from ..kernel import CACHE_LINE_BYTES, Buffer, Call, KernelBuilder, Pointer, ZeroOffset, unravel
-from ..operators import COMBINERS, Conv
+from ..operators import Conv
 from ..tensor import Array, Tensor, capacity, ranges_of, tensor_of, tensors_in
 from .arithmetic import arithmetic_of, multiplies_with
 from .matrices import Matrices, pack_weights
+from .narrow_rows import Piece
 from .register_tile import RegisterTile
 
 LINE_FLOATS = CACHE_LINE_BYTES // 4
@@ -47,8 +48,6 @@ class ConvSchedule:
         self.unit_count = conv.units.count.var if conv.units else as_dim(math.prod(self.grid))
         # The tables then cover the next batch as well, whose inputs are fetched while this one is multiplied.
         self.looks_ahead = looks_ahead and any(self.is_large(s) and not s.layout.cells for s in conv.sources)
-        # Neighbouring rows often update one cell and would wait for each other. An extreme takes any order and repeats.
-        self.interleaved = conv.scatter is not None and conv.scatter.kind in ("max", "min")
         self.table_pitch = round_up(self.tiling.batch * (1 + self.looks_ahead), b.lanes)
         self.coordinates = b.scratch(len(self.grid) * self.table_pitch, "int32")
         self.offsets = [b.scratch(math.prod(patch) * self.table_pitch, "int32") for _ in conv.sources]
@@ -59,21 +58,20 @@ class ConvSchedule:
     def is_large(self, tensor: Tensor) -> bool:
         return tensor.value is None and tensor.size * tensor.itemsize > self.b.board.l2_kib * 2048
 
-    def pack(self, weights: Array) -> Matrices:
+    def pack(self, weights: Array, input_sizes: Array | None = None) -> Matrices:
         self.unit_multiplies = multiplies_with(self.arithmetic, weights.size)
-        return Matrices(self.b, pack_weights(weights, self.width, self.arithmetic))
+        return Matrices(self.b, pack_weights(weights, self.width, self.arithmetic, input_sizes))
 
     @contextlib.contextmanager
     def batches(self) -> Iterator[tuple[Expr, Expr, Expr]]:
         """Yields the batch's first unit, its number of units and the item's share of the channels."""
         b, batch = self.b, self.tiling.batch
         count = ceil_div(self.unit_count, batch)
-        # Two updates of a scatter may meet, so each of its items takes all the batches for its channels.
-        with b.work() as item, b.loop(count if self.conv.scatter else 1) as repeat:
-            share, number = (item, repeat) if self.conv.scatter else unravel(item, [self.tiling.splits, count])
+        with b.work() as item:
+            share, number = unravel(item, [self.tiling.splits, count])
             first = b.let(number * batch)
             self._locate(first)
-            yield first, batch if self.interleaved else b.let(tirx.min(self.unit_count - first, batch)), b.let(share)
+            yield first, b.let(tirx.min(self.unit_count - first, batch)), b.let(share)
 
     def blocks(self, share: Expr) -> contextlib.AbstractContextManager[Expr]:
         """The loop over this share's blocks of output channels."""
@@ -81,7 +79,7 @@ class ConvSchedule:
         return self.b.loop(count, share * count)
 
     def finish(self, kind: str) -> Call:
-        items = self.tiling.splits * (1 if self.conv.scatter else ceil_div(self.unit_count, self.tiling.batch))
+        items = self.tiling.splits * ceil_div(self.unit_count, self.tiling.batch)
         name = f"{self.conv.name} {kind} {self.depth}>{self.channels}{self.conv.precision_suffix}"
         return self.b.finish(name, as_dim(items), (self.unit_count, self.unit_multiplies))
 
@@ -92,9 +90,6 @@ class ConvSchedule:
             slots = group * b.lanes
             with b.vector(b.lanes) as lane:
                 slot = int32(slots) + int32(lane)
-                if self.interleaved:
-                    group_of_slot, row = unravel(slot, (self.tiling.batch // self.tiling.rows, self.tiling.rows))
-                    slot = row * (self.tiling.batch // self.tiling.rows) + group_of_slot
                 unit = tirx.min(int32(first) + slot, int32(self.unit_count - 1))
                 if conv.units:
                     unit = b.load(b.memory(conv.units.indices), unit)
@@ -143,6 +138,13 @@ class ConvSchedule:
     def input_offset(self, source: int, tap: Dim, slot: Expr) -> Expr:
         return self.b.let(index(self.b.load(self.offsets[source], tap * self.table_pitch + slot)))
 
+    def pieces(self, weights: Matrices, tap: Expr, slot: Expr, first: Dim) -> Iterator[Piece]:
+        """What a unit reads of each source at one tap. That meets the weights from depth `first` on."""
+        for i, source in enumerate(self.conv.sources):
+            size = source.extents[self.conv.channel_axis]
+            yield weights.packed.piece(self.b, self.b.memory(source), self.input_offset(i, tap, slot), size, first)
+            first += size
+
     @contextlib.contextmanager
     def register_tile(
         self, weights: Matrices, panel: Expr, target: Buffer, start: Dim, peak: Callable[[int], Expr] | None = None
@@ -186,7 +188,7 @@ class ConvSchedule:
         position = [
             self._output_position(axis, index(self.coordinate(axis, slot)), at) for axis, at in enumerate(within)
         ]
-        for load in (*([] if conv.scatter else [conv.output[conv.axes]]), *find(conv.epilogue, Load)):
+        for load in (conv.output[conv.axes], *find(conv.epilogue, Load)):
             tensor = tensor_of(load)
             if self.is_large(tensor) and not tensor.layout.cells and not tensors_in(*load.indices):
                 at = dict(zip(conv.axes, conv.with_channel(position, channel), strict=True))
@@ -206,10 +208,7 @@ class ConvSchedule:
         with b.when(tirx.all(*checks) if checks else True), b.vector(b.lanes) as lane:
             here = dict(zip(conv.axes, conv.with_channel(position, channel + lane), strict=True))
             value = b.value(self.epilogue, {**here, conv.result: b.load(values, at + lane)})
-            if conv.scatter:
-                target = b.physical(conv.scatter.output[conv.scatter.index], self.ranges)
-                b.assign(target, here, COMBINERS[conv.scatter.kind](b.value(target, here), value))
-            elif cells := conv.output.layout.cells:
+            if cells := conv.output.layout.cells:
                 row = unit
                 for side, place in zip(sides, within, strict=True):
                     row = row * side + place

@@ -13,8 +13,9 @@ from .generic import scatter_kernel, stage_kernel
 from .patch_attention import patch_attention_kernel
 from .recurrence import recurrence_kernel
 from .sample import sample_kernel
+from .scaled_winograd import winograd_kernel
+from .scatter_gemm import scatter_gemm_kernel
 from .transpose import transpose_kernel
-from .winograd import winograd_kernel
 
 
 def lower(op: Operator, board: Board) -> list[Call]:
@@ -52,6 +53,8 @@ def _products(conv: Conv, board: Board) -> list[Call]:
         ]
     if isinstance(conv, SparseConv):
         return gather_gemm_kernels(conv, board)
+    if conv.scatter:
+        return [scatter_gemm_kernel(conv, board)]
     return [(winograd_kernel if max(conv.tiling.tile, default=1) > 1 else direct_kernel)(conv, board)]
 
 

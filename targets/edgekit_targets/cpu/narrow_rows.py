@@ -10,7 +10,7 @@ from ..expr import Dim, Expr, ceil_div, float32, round_up
 from ..functions import ROUNDING_SHIFT
 from ..kernel import Buffer, KernelBuilder
 from .arithmetic import Arithmetic, intrinsic
-from .pairing import SIGNS, signs_of
+from .pairing import own_signs, sum_of_lanes, with_own_pairs
 
 CHUNK = 16  # floats that are narrowed together; up to so many may be read and written past a row's end
 LEAST_PEAK = int(np.float32(1e-30).view(np.int32))  # keeps a row of zeros from dividing by zero
@@ -91,23 +91,16 @@ def close_row(b: KernelBuilder, arithmetic: Arithmetic, target: Buffer, start: E
     """After its last piece. A paired row ends with what its own pairs take from each sum."""
     if not arithmetic.paired:
         return
-    signs, total = b.constant(signs_of(depth) * -0.5), b.local(CHUNK)
-    b.store(total, 0, tirx.Broadcast(float32(0), CHUNK))
+    signs, total, zeros = own_signs(b, depth), b.local(CHUNK), tirx.Broadcast(float32(0), CHUNK)
+    b.store(total, 0, zeros)
 
     def add(at: Dim, inside: int) -> None:
-        values = b.let(b.load(target, start + at, CHUNK))
-        term = tirx.Shuffle([values], [lane ^ 1 for lane in range(CHUNK)]) * b.load(signs, at, CHUNK)
-        if inside < CHUNK:  # what follows may be NaN
-            zeros, kept = tirx.Broadcast(float32(0), CHUNK), [i if i < inside else CHUNK for i in range(CHUNK)]
-            values, term = (tirx.Shuffle([vector, zeros], kept) for vector in (values, term))
-        b.store(total, 0, values * term + b.load(total, 0, CHUNK))
+        kept = [lane if lane < inside else CHUNK for lane in range(CHUNK)]  # what follows may be NaN
+        values = b.let(tirx.Shuffle([b.load(target, start + at, CHUNK), zeros], kept))
+        b.store(total, 0, with_own_pairs(b.load(total, 0, CHUNK), values, b.load(signs, at, CHUNK)))
 
-    _each_chunk(b, depth - depth % len(SIGNS), add)
-    halves, width = b.let(b.load(total, 0, CHUNK)), CHUNK
-    while width := width // 2:
-        low, high = (tirx.Shuffle([halves], list(range(first, first + width))) for first in (0, width))
-        halves = b.let(low + high)
-    b.store(target, start + depth, halves)
+    _each_chunk(b, depth, add)
+    b.store(target, start + depth, sum_of_lanes(b, b.load(total, 0, CHUNK)))
 
 
 def narrow_scratch(b: KernelBuilder, arithmetic: Arithmetic, size: int) -> Buffer:

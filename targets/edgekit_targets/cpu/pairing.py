@@ -6,8 +6,11 @@ Inputs and weights are added, so both are first scaled to one size.
 """
 
 import numpy as np
+from tvm import tirx
 
 from ..board import Board
+from ..expr import Expr
+from ..kernel import Buffer, KernelBuilder
 from ..tensor import Array
 
 # For the inputs of a row, in turns: the sign of the pair that each is in, or 0 if it is multiplied as usual.
@@ -33,14 +36,32 @@ def _size(weights: Array, axes: tuple[int, ...]) -> Array:
     return np.sqrt(np.mean(np.square(weights, dtype=np.float64), axes, keepdims=True)).astype(np.float32)
 
 
-def paired_weights(weights: Array) -> tuple[Array, Array, Array, Array]:
+def paired_weights(weights: Array, input_sizes: Array) -> tuple[Array, Array, Array, Array]:
     """From (phases, products, depth, channels): the scaled weights; each column's scale and what its sum starts at;
-    and a factor for each input. With those, a large input that has small weights does not drown the others."""
+    and a factor for each input. With those, a large input that has small weights does not drown the others.
+    `input_sizes` says for each product how large its inputs are."""
     factors = _size(weights, (0, 1, 3))
     scaled = weights / np.where(factors == 0, 1, factors)
-    scales = _size(scaled, (2,))
+    scales = _size(scaled, (2,)) / input_sizes.astype(np.float32)[:, None, None]
     scaled /= np.where(scales == 0, 1, scales)
     pairs = weights.shape[2] // 2
     firsts, seconds = (scaled[:, :, i : 2 * pairs : 2] for i in (0, 1))
     starts = -np.einsum("k,pqkc,pqkc->pqc", signs_of(weights.shape[2])[: 2 * pairs : 2], firsts, seconds, dtype=float)
     return scaled, scales / ROW_PEAK, starts[:, :, None].astype(np.float32), factors.ravel()
+
+
+def with_own_pairs(total: Expr, values: Expr, signs: Expr) -> Expr:
+    """Adds what the pairs within a vector of a row take from each of the row's sums. `signs` are of `own_signs`."""
+    return values * (tirx.Shuffle([values], [lane ^ 1 for lane in range(values.ty.dtype.lanes)]) * signs) + total
+
+
+def own_signs(b: KernelBuilder, depth: int) -> Buffer:
+    return b.constant(signs_of(depth) * -0.5)  # each pair is met twice
+
+
+def sum_of_lanes(b: KernelBuilder, vector: Expr) -> Expr:
+    vector = b.let(vector)
+    while width := vector.ty.dtype.lanes // 2:
+        low, high = (tirx.Shuffle([vector], list(range(first, first + width))) for first in (0, width))
+        vector = b.let(low + high)
+    return vector

@@ -105,14 +105,14 @@ class RegisterTile:
         share: float,
         pitch: int = 0,
         input_step: int = 1,
+        next_inputs: Expr | None = None,
     ) -> None:
         """sums[row] += inputs[rows[row] + k * input_step] * weights[panel + k], for k up to `depth` words.
 
         For each k it prefetches `share` of the weights that come next, from `ahead` on. Weights that are not
-        packed have a `pitch`.
+        packed have a `pitch`. `next_inputs` is where as many rows lie together, which are prefetched too.
         """
         b, lanes, kind, per_word = self.b, self.lanes, self.arithmetic.word_type, self.arithmetic.depth_per_word
-        line_size = CACHE_LINE_BYTES // np.dtype(str(weights.dtype)).itemsize
         by_lanes = input_step == 1 and _takes_lanes(b.board, self.rows, self.width // lanes, self.chains)
 
         def words(start: Expr, k: Expr, count: int) -> Expr:
@@ -167,8 +167,9 @@ class RegisterTile:
                 for place in range(row * self.width, (row + 1) * self.width, lanes):
                     b.store(self.sums, place, b.load(self.sums, place, lanes) + own)
         with b.loop(depth // unroll) as outer:
-            if ahead is not None:
-                for line in range(math.ceil(unroll * share / line_size)):
-                    b.prefetch(weights, ahead + outer * math.ceil(unroll * share) + line * line_size)
+            for buffer, start, each in ((weights, ahead, share), (inputs, next_inputs, per_word * self.rows)):
+                size, line_size = math.ceil(unroll * each), CACHE_LINE_BYTES // np.dtype(str(buffer.dtype)).itemsize
+                for line in range(0, size if start is not None else 0, line_size):
+                    b.prefetch(buffer, start + outer * size + line)
             (paired_steps if self.arithmetic.paired else steps)(outer * unroll, unroll)
         steps(depth - depth % unroll, depth % unroll)

@@ -19,11 +19,12 @@ COLD_BYTES_PER_CYCLE = 9  # weights are evicted between frames
 CALL_CYCLES = 8
 LOCATE_CYCLES = 8  # a vector of the offset table
 NARROW_CYCLES, PEAK_CYCLES, SCALE_CYCLES = 2, 5, 0.5  # for a vector of inputs; a row; a vector of sums
-PAIRING_CYCLES, PAIRED_SCALE_CYCLES = 2.0, 2.0  # times those of narrowing; for a vector of sums
+PAIRING_CYCLES = 2.0, 3.0  # direct and Winograd, times those of narrowing
+PAIRED_SCALE_CYCLES = 4.0
 MAX_TILE = 6
 MAX_WINOGRAD_BYTES = 2**24 + 2**22  # past this, a layer's weights may grow only threefold
 MAX_POINTER_ROWS = 8  # each row of a direct register tile takes a general register
-WANTED_ITEMS = 8
+WANTED_ITEMS, MOST_SCATTER_ITEMS = 8, 4
 BATCH_GROUPS = (1, 2, 3, 4, 6, 8, 12, 16)  # register tiles in a batch
 # Tuning also tries what this model is unsure of.
 WIDE_ROWS, WIDE_POINTER_ROWS, WIDE_BATCH_GROUPS, WIDE_ITEMS = 14, 12, (*BATCH_GROUPS, 24, 32), 16
@@ -70,9 +71,10 @@ def candidates(
 ) -> Iterator[tuple[float, Tiling]]:
     """Each register tile and batch for one algorithm, with its cycles. It may leave out those not `below`."""
     yield from _candidates(conv, board, tile, units, wide, below, paired=False)
-    paired = _candidates(conv, board, tile, units, wide, below, paired=True) if board.separate_adders else ()
-    if (options := list(paired)) and may_pair(board, conv.precision, conv.weights):
-        yield from options
+    ragged = max(tile) > 1 and any(source.extents[conv.channel_axis] % board.vector_lanes for source in conv.sources)
+    if board.separate_adders and not (conv.scatter or ragged):
+        options = list(_candidates(conv, board, tile, units, wide, below, paired=True))
+        yield from options if options and may_pair(board, conv.precision, conv.weights) else ()
 
 
 def _candidates(
@@ -87,7 +89,7 @@ def _candidates(
         return
     most_rows = (WIDE_ROWS if wide else 12) if winograd or narrow else WIDE_POINTER_ROWS if wide else MAX_POINTER_ROWS
     narrowing = narrow * units * products * (ceil_div(depth, lanes) * NARROW_CYCLES + PEAK_CYCLES)
-    narrowing *= PAIRING_CYCLES if paired else 1
+    narrowing *= PAIRING_CYCLES[winograd] if paired else 1
     least_moved = winograd * units * products * (ceil_div(depth, lanes) + ceil_div(channels, lanes))
     for rows, vectors in register_tiles(board, most_rows, arithmetic=arithmetic):
         width = vectors * lanes
@@ -105,10 +107,12 @@ def _candidates(
             restream = weight_bytes / L3_BYTES_PER_CYCLE if weight_bytes + held_bytes > 0.7 * l2_bytes else 0
             multiply = ceil_div(units, rows) * blocks * register_tile / batches
             cycles = math.hypot(multiply, weight_bytes / COLD_BYTES_PER_CYCLE)
-            cycles += (batches - 1) * (max(multiply, restream) + 0.25 * restream)
-            cycles += batches * (blocks + 1) * max(0, held_bytes - 0.6 * l2_bytes) / L3_BYTES_PER_CYCLE
+            cycles += (batches - 1) * (max(multiply, restream) + 0.5 * restream)
+            passes = 2 + (blocks - 1) * (0.25 if winograd else 1)  # Winograd prefetches its inputs again
+            cycles += batches * passes * max(0, held_bytes - 0.6 * l2_bytes) / L3_BYTES_PER_CYCLE
+            cycles += batches * passes * max(0, held_bytes - 3 * l2_bytes) / COLD_BYTES_PER_CYCLE
             cycles += batches * products * ceil_div(batch, lanes) * LOCATE_CYCLES
-            for splits in _splits(conv, winograd, batches, blocks, wide):
+            for splits in _splits(conv, winograd, batches, blocks, wide, board.cores):
                 moved = winograd * units * products * (splits * ceil_div(depth, lanes) + ceil_div(channels, lanes))
                 total = cycles + splits * narrowing + moved * (2.5 if held_bytes < board.l1_kib * 1024 else 3.5)
                 # Between near equals, the one that two threads share evenly wins.
@@ -116,12 +120,14 @@ def _candidates(
                 yield total * (1 + 0.15 * (items % 2) / items), Tiling(tile, rows, vectors, batch, splits, paired)
 
 
-def _splits(conv: Conv, winograd: bool, batches: int, blocks: int, wide: bool) -> list[int]:
+def _splits(conv: Conv, winograd: bool, batches: int, blocks: int, wide: bool, cores: int | None) -> list[int]:
     """Few batches cannot keep threads busy, so their channels are split, which repeats the input transform."""
+    if conv.scatter:  # its targets are split instead
+        return list(range(1, WIDE_ITEMS + 1)) if wide else [min(cores or 2, MOST_SCATTER_ITEMS)]
     if wide:
-        most = WIDE_ITEMS if conv.scatter else ceil_div(WIDE_ITEMS, batches)
+        most = ceil_div(WIDE_ITEMS, batches)
     else:
-        most = 2 if conv.scatter else ceil_div(2 if winograd else WANTED_ITEMS, batches) if batches < 4 else 1
+        most = ceil_div(2 if winograd else WANTED_ITEMS, batches) if batches < 4 else 1
     even = [n for n in range(1, most + 1) if blocks % n == 0]
     return even if wide else even[-1:]
 

@@ -15,7 +15,6 @@ from ..operators import Conv
 from ..tensor import Array
 from .conv import LINE_FLOATS, ConvSchedule
 from .matrices import Matrices
-from .narrow_rows import Peak, Piece, close_row, narrow_scratch, row_pitch, write_narrow
 from .winograd_math import transforms
 
 
@@ -56,7 +55,7 @@ def apply_matrix(b: KernelBuilder, matrix: Array, values: Sequence[Expr]) -> lis
     return results
 
 
-def _odd_lines(floats: int) -> int:
+def odd_lines(floats: int) -> int:
     """A pitch that spreads its multiples over all cache sets."""
     return (ceil_div(floats, LINE_FLOATS) | 1) * LINE_FLOATS
 
@@ -81,13 +80,13 @@ class WinogradSchedule(ConvSchedule):
         # The last source's last vector may run past the channels.
         last = conv.sources[-1].extents[conv.channel_axis]
         self.row_pitch = round_up(self.depth + -last % b.lanes, b.lanes)
-        self.product_pitch = _odd_lines(batch * self.width)
+        self.product_pitch = odd_lines(batch * self.width)
         self.allocate_inputs()
         self.sums = b.scratch(self.products * self.product_pitch)
         self.half_done = b.scratch(max(self.patch[-2], self.shape[0]) * self.shape[1] * b.lanes)
 
     def allocate_inputs(self) -> None:
-        self.input_pitch = _odd_lines(self.tiling.batch * self.row_pitch)
+        self.input_pitch = odd_lines(self.tiling.batch * self.row_pitch)
         self.inputs = self.b.scratch(self.products * self.input_pitch + self.b.lanes)
 
     def build(self) -> Call:
@@ -98,7 +97,10 @@ class WinogradSchedule(ConvSchedule):
             .astype(np.float64)
         )
         transformed = (np.kron(self.y.weights, self.x.weights) @ taps.reshape(len(taps), -1)).astype(np.float32)
-        self.weights = weights = self.pack(transformed.reshape(1, self.products, self.depth, self.channels))
+        input_sizes = np.kron(*(np.linalg.norm(axis.inputs, axis=1) for axis in (self.y, self.x)))
+        self.weights = weights = self.pack(
+            transformed.reshape(1, self.products, self.depth, self.channels), input_sizes
+        )
         with self.batches() as (first, count, share):
             groups = b.let(ceil_div(count, self.tiling.rows))
             with b.loop(groups * self.tiling.rows) as slot:
@@ -118,6 +120,10 @@ class WinogradSchedule(ConvSchedule):
     def peak(self, product: Expr, first: Expr) -> Callable[[int], Expr] | None:
         return None
 
+    def hooks(self, channel: Expr) -> tuple[Callable[[Expr], Expr], Callable[[Expr, Expr], None]]:
+        """For a vector of channels: what is done to each input, and with each product's transformed one."""
+        return (lambda value: value), (lambda product, value: None)
+
     def transform_input(self, slot: Expr, plane: Expr, target: Buffer, first: Dim, pitch: int) -> None:
         """Each product's row goes to target[first + product * pitch:]."""
         b, lanes, (rows, columns) = self.b, self.b.lanes, self.patch[-2:]
@@ -125,18 +131,23 @@ class WinogradSchedule(ConvSchedule):
         for i, source in enumerate(self.conv.sources):
             depth = source.extents[self.conv.channel_axis]
             with b.loop(ceil_div(depth, lanes)) as vector:
+                channel = b.let(first_channel + vector * lanes)
+                before, after = self.hooks(channel)
                 with b.loop(rows) as row:
                     starts = [
                         self.input_offset(i, (plane * rows + row) * columns + column, slot) for column in range(columns)
                     ]
-                    values = [b.let(b.load(b.memory(source), start + vector * lanes, lanes)) for start in starts]
+                    values = [
+                        b.let(before(b.load(b.memory(source), start + vector * lanes, lanes))) for start in starts
+                    ]
                     for column, value in enumerate(apply_matrix(b, self.x.inputs, values)):
                         b.store(half_done, (column * rows + row) * lanes, value)
-                at = b.let(first + first_channel + vector * lanes)
+                at = b.let(first + channel)
                 with b.loop(self.shape[1]) as column:
                     values = [b.let(b.load(half_done, (column * rows + row) * lanes, lanes)) for row in range(rows)]
                     for row, value in enumerate(apply_matrix(b, self.y.inputs, values)):
                         b.store(target, (row * self.shape[1] + column) * pitch + at, value)
+                        after(row * self.shape[1] + column, value)
             first_channel += depth
 
     def prefetch_group(self, block: Expr, product: Expr, group: Expr) -> None:
@@ -158,7 +169,12 @@ class WinogradSchedule(ConvSchedule):
         target = b.let(product * self.product_pitch + first * self.width)
         with self.register_tile(weights, number, self.sums, target, self.peak(product, first)) as sums:
             starts = [start + row * self.row_pitch for row in range(sums.rows)]
-            sums.multiply(self.inputs, starts, weights.buffer, panel, weights.words, ahead, self.prefetch_share)
+            leaves_cache = self.products * self.input_pitch * self.arithmetic.input_bytes > b.board.l2_kib * 512
+            following = start + sums.rows * self.row_pitch if leaves_cache else None
+            share = self.prefetch_share
+            sums.multiply(
+                self.inputs, starts, weights.buffer, panel, weights.words, ahead, share, next_inputs=following
+            )
 
     def transform_output(self, first: Expr, slot: Expr, block: Expr, vector: Expr) -> None:
         b, lanes, (rows, columns) = self.b, self.b.lanes, self.shape
@@ -176,43 +192,3 @@ class WinogradSchedule(ConvSchedule):
                 b.store(done, column * lanes, value)
                 within = [0] * (len(self.grid) - 2) + [row, column]
                 self.store(first + slot, slot, within, block * self.width + vector * lanes, done, column * lanes)
-
-
-class NarrowWinogradSchedule(WinogradSchedule):
-    """The transforms are in float32, and each product's row is narrowed between them."""
-
-    def allocate_inputs(self) -> None:
-        b, batch, itemsize = self.b, self.tiling.batch, self.arithmetic.input_bytes
-        self.tile_pitch, self.row_pitch = _odd_lines(self.row_pitch), row_pitch(self.depth, self.arithmetic)
-        self.tile = b.scratch(self.products * self.tile_pitch)
-        self.input_pitch = _odd_lines(batch * self.row_pitch * itemsize // 4) * 4 // itemsize
-        self.inputs = narrow_scratch(b, self.arithmetic, self.products * self.input_pitch)
-        self.peak_pitch = round_up(self.products, b.lanes)
-        self.peaks, self.gains = b.scratch(batch * self.peak_pitch), b.scratch(self.peak_pitch)
-
-    def prepare(self, slot: Expr) -> None:
-        b, peaks = self.b, self.b.let(slot * self.peak_pitch)
-
-        def row_of(product: Expr) -> Piece:
-            return self.weights.packed.piece(b, self.tile, product * self.tile_pitch, self.depth)
-
-        with b.loop(self.planes) as plane:
-            self.transform_input(slot, plane, self.tile, 0, self.tile_pitch)
-        with b.loop(self.products) as product:
-            b.store(self.peaks, peaks + product, Peak(b, row_of(product)).value())
-        for first in range(0, self.products, b.lanes):
-            with b.vector(min(b.lanes, self.products - first)) as lane:
-                b.store(
-                    self.gains, first + lane, self.arithmetic.input_limit / b.load(self.peaks, peaks + first + lane)
-                )
-        with b.loop(self.products) as product:
-            start, gain = b.let(product * self.input_pitch + slot * self.row_pitch), b.let(b.load(self.gains, product))
-            write_narrow(b, self.arithmetic, row_of(product), gain, self.inputs, start)
-            close_row(b, self.arithmetic, self.inputs, start, self.depth)
-
-    def peak(self, product: Expr, first: Expr) -> Callable[[int], Expr]:
-        return lambda row: self.b.load(self.peaks, (first + row) * self.peak_pitch + product)
-
-
-def winograd_kernel(conv: Conv, board: Board) -> Call:
-    return (NarrowWinogradSchedule if conv.scales_rows else WinogradSchedule)(conv, board).build()
