@@ -81,7 +81,12 @@ def main(arguments: list[str] | None = None) -> None:
     words = [word for word in (sys.argv[1:] if arguments is None else arguments) if not word.startswith("-")]
     try:
         with unwinding_on_signals():
-            build_app(words[:1])(arguments, prog_name="edgekit")
+            gc.disable()  # imports make no garbage, and looking for it takes a tenth of their time
+            try:
+                app = build_app(words[:1])
+            finally:
+                gc.enable()
+            app(arguments, prog_name="edgekit")
     except (EdgekitError, OSError) as error:
         cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
         print(f"error: {cause}", file=sys.stderr)

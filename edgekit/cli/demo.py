@@ -72,6 +72,8 @@ def demo(
 
 def _claim(output: Path, paths: tuple[Path, ...]) -> None:
     """The demo replaces only what an earlier demo wrote."""
+    if output.is_file():
+        raise EdgekitError(f"{output}: is a file, but the demo writes a folder")
     for path in paths:
         if path.exists() and not (output / MARKER).exists():
             raise EdgekitError(f"{path}: is not from an earlier demo and would be lost; choose another folder")

@@ -7,11 +7,11 @@ import typer
 
 from edgekit.io.datasets import ASSUMED_SENSOR
 from edgekit_runtime import EdgekitError, load_sensor
+from edgekit_runtime.sensors import SENSORS
 
-from .options import SensorName
+from .unused import warn_unless
 
-DEFAULT_SENSOR = ASSUMED_SENSOR
-
+_SENSOR = f"A profile ({', '.join(SENSORS)}) or a TOML file.  [default: {ASSUMED_SENSOR}]"
 MAX_FRAMES = 100_000
 DEFAULT_FRAMES = 50
 DEFAULT_SECONDS, MIN_SECONDS, MAX_SECONDS = 5.0, 0.01, 3600.0
@@ -19,10 +19,11 @@ DEFAULT_SECONDS, MIN_SECONDS, MAX_SECONDS = 5.0, 0.01, 3600.0
 
 def simulate(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The folder to write.")],
-    sensor: SensorName = DEFAULT_SENSOR,
+    sensor: Annotated[str | None, typer.Option(metavar="NAME", help=_SENSOR)] = None,
     frames: Annotated[
-        int, typer.Option(min=1, max=MAX_FRAMES, metavar="N", help="The number of scans.")
-    ] = DEFAULT_FRAMES,
+        int | None,
+        typer.Option(min=1, max=MAX_FRAMES, metavar="N", help=f"The number of scans; {DEFAULT_FRAMES} by default."),
+    ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Chooses the street and its traffic.")] = 0,
     kind: Annotated[Literal["lidar", "events"], typer.Option(help="A LiDAR drive, or an event recording.")] = "lidar",
     seconds: Annotated[
@@ -39,9 +40,12 @@ def simulate(
       edgekit simulate --sensor hdl64e --frames 50 -o drive
       edgekit simulate --kind events --seconds 5 -o scene
     """
+    lidar_options = {"--sensor": sensor, "--frames": frames}
+    sensor, frames = sensor or ASSUMED_SENSOR, frames or DEFAULT_FRAMES
     if kind == "events":
-        if (sensor, frames) != (DEFAULT_SENSOR, DEFAULT_FRAMES):
+        if (sensor, frames) != (ASSUMED_SENSOR, DEFAULT_FRAMES):
             raise EdgekitError("--sensor and --frames are for --kind lidar; events take --event-size and --seconds")
+        warn_unless(False, "with --kind events", lidar_options)
         _simulate_events(output, DEFAULT_SECONDS if seconds is None else seconds, event_size, seed)
         return
     if seconds is not None or event_size is not None:

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from edgekit_runtime.errors import EdgekitError, unknown_name
+from edgekit_runtime.processor import host_cpu_features
 from edgekit_runtime.profiles import read_toml
-from edgekit_runtime.zig import host_cpu_features
 
 from .features import completed, has_separate_adders, usable, widest_vectors
 

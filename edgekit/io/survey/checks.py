@@ -1,6 +1,7 @@
 """Where a recording contradicts its profile. One odd scan among the sampled is no contradiction."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from edgekit_runtime import EdgekitError, Sensor
 from edgekit_runtime.formats import MOTION, sensor_as_used, supports, too_old
 
 from ..recording import Recording, Scan
-from .samples import ROOM_RANGE_M, elevations_deg, ranges_m, returns_of, some_scans
+from .samples import ROOM_RANGE_M, elevations_deg, ranges_m, returns_of, some_frames
 from .surfaces import MAX_TILT_DEG, Scene, Surface
 
 MAX_USUAL_RANGE_M = 250.0
@@ -32,10 +33,9 @@ def check_recording(
     sensor = sensor or recording.sensor
     if not sensor.check:
         return []
-    scans = some_scans(recording)
-    found = contradictions(scans, sensor, uses_intensity)
+    found = contradictions((recording[frame] for frame in some_frames(recording)), sensor, uses_intensity)
     if harmful := [item.text for item in found if item.is_harmful and strict]:
-        raise EdgekitError(f"{scans[0].path}: {'; also, '.join(harmful)}. {REMEDY}")
+        raise EdgekitError(f"{recording[0].path}: {'; also, '.join(harmful)}. {REMEDY}")
     return [item.text for item in found]
 
 
@@ -53,12 +53,19 @@ def check_for_bundle(recording: Recording, manifest: Mapping[str, Any]) -> list[
     return [*notes, too_old(manifest, " and ".join(name for name, needed in wanted.items() if needed))]
 
 
-def contradictions(scans: Sequence[Scan], sensor: Sensor, uses_intensity: bool) -> list[Contradiction]:
-    sampled = returns_of(scans, 20_000)
+def contradictions(scans: Iterable[Scan], sensor: Sensor, uses_intensity: bool) -> list[Contradiction]:
+    """Keeps only a sample of each scan, because this is where a run needs the most memory."""
+    sampled: list[tuple[Scan, np.ndarray]] = []
+    for scan in scans:
+        for _, rows in returns_of([scan], 20_000):
+            if not sampled and (problem := wrong_width(scan)):
+                return [Contradiction(problem, True)]
+            sampled.append((replace(scan, points=rows), rows))
+        del scan
     if not sampled:
         return []
     clouds = [rows for _, rows in sampled]
-    if problem := wrong_width(sampled[0][0]) or wrong_units(clouds):
+    if problem := wrong_units(clouds):
         return [Contradiction(problem, True)]
     return [*_intensity(clouds, sensor, uses_intensity), *_ground(sampled, sensor), *_field_of_view(clouds, sensor)]
 

@@ -10,9 +10,13 @@ MIN_POINTS = 1000  # fewer say nothing about a sensor
 ROOM_RANGE_M = 6.0  # indoors, half the returns are nearer
 
 
-def some_scans(recording: Recording) -> list[Scan]:
+def some_frames(recording: Recording) -> list[int]:
     """The first, the middle and the last."""
-    return [recording[frame] for frame in sorted({0, len(recording) // 2, len(recording) - 1})]
+    return sorted({0, len(recording) // 2, len(recording) - 1})
+
+
+def some_scans(recording: Recording) -> list[Scan]:
+    return [recording[frame] for frame in some_frames(recording)]
 
 
 def is_return(points: np.ndarray) -> np.ndarray:
