@@ -16,7 +16,7 @@ from edgekit_export.onnx_import import add_onnx, graph_inputs, load_onnx
 from edgekit_export.reference import Array, run_reference
 from edgekit_runtime.bundle import SELF_TEST
 from edgekit_runtime.errors import EdgekitError, unknown_name
-from edgekit_targets.tensor import Count, Tensor
+from edgekit_targets.tensor import DTYPES, Count, Tensor
 
 from ..config import Budget, validated
 from ..table import Table
@@ -57,11 +57,16 @@ def _write_references(folder: Path, model: onnx.ModelProto, settings: OnnxSettin
     rng = np.random.default_rng(0)
     examples = {name: example_input(tensor, rng, SELF_TEST_ROWS) for name, tensor in _inputs(model, settings).items()}
     try:
-        expected = {name: value for name, value in run_reference(model, examples).items() if np.isfinite(value).all()}
+        expected = {name: value for name, value in run_reference(model, examples).items() if _is_finite(value)}
     except Exception:  # ONNX Runtime's errors share no type; not every model accepts made-up inputs
         expected = {}
     write_self_test(folder / SELF_TEST, examples, expected)
     return {"kind": "onnx", "onnx": {"model": MODEL_FILE}, "self_test": bool(expected)}
+
+
+def _is_finite(value: Array) -> bool:
+    """ONNX Runtime writes the largest float for some infinities."""
+    return bool((np.abs(value) < np.finfo(np.float32).max).all())
 
 
 def example_input(tensor: Tensor, rng: np.random.Generator, rows: int) -> Array:
@@ -73,15 +78,26 @@ def example_input(tensor: Tensor, rng: np.random.Generator, rows: int) -> Array:
     )
 
 
+def _check_type(model: onnx.ModelProto, value: onnx.ValueInfoProto, role: str) -> None:
+    users = (node.op_type for node in model.graph.node if value.name in getattr(node, role))
+    port, kind = f"{role} '{value.name}' of {next(users, 'the model')}", value.type.tensor_type
+    if role == "input" and not kind.HasField("shape"):
+        raise EdgekitError(f"{port} is not a tensor of known rank")
+    if kind.elem_type and onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name not in DTYPES:
+        name = onnx.TensorProto.DataType.Name(kind.elem_type).lower()
+        raise EdgekitError(f"{port} has type {name}, which is not supported")
+
+
 def _fix_sizes(model: onnx.ModelProto, settings: OnnxSettings) -> None:
     """Writes the sizes that the settings give into the model, and names the others that vary."""
     values = graph_inputs(model)
     for value in values:
-        if not value.type.tensor_type.HasField("shape"):
-            raise EdgekitError(f"input '{value.name}' is not a tensor of known rank")
+        _check_type(model, value, "input")
         for axis, dim in enumerate(value.type.tensor_type.shape.dim):
             if not dim.dim_param and not (dim.HasField("dim_value") and dim.dim_value >= 0):
                 dim.dim_param = f"{value.name}_{axis}".replace(".", "_")
+    for value in model.graph.output:
+        _check_type(model, value, "output")
     named = {dim.dim_param for value in values for dim in value.type.tensor_type.shape.dim} - {""}
     for name in (*settings.capacity, *settings.size):
         if name not in named:

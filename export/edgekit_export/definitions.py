@@ -185,6 +185,12 @@ def attention(graph: Graph, output: Tensor, attrs: Any, *operands: Tensor) -> Te
     return output
 
 
+def extreme_start(kind: str, dtype: str) -> float:
+    """What a maximum or a minimum of nothing is."""
+    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if "int" in dtype else (-math.inf, math.inf)
+    return low if kind == "max" else high
+
+
 def arg_extreme(kind: str, graph: Graph, output: Tensor, attrs: Any, data: Tensor) -> Tensor:
     """The extreme, and then the first place that holds it: two reductions that vectorise."""
     axis = int(attrs.axis) % len(data.shape)
@@ -193,8 +199,7 @@ def arg_extreme(kind: str, graph: Graph, output: Tensor, attrs: Any, data: Tenso
     def element(axes: Sequence[Expr], over: Sequence[Expr]) -> Expr:
         return data[(*axes[:axis], over[0], *axes[axis + bool(attrs.keepdims) :])]
 
-    limits = np.iinfo(data.dtype) if "int" in data.dtype else None
-    start = {"max": limits.min if limits else -math.inf, "min": limits.max if limits else math.inf}[kind]
+    start = extreme_start(kind, data.dtype)
     best = graph.compute(Stage.reduce(Tensor(kind, output.shape, data.dtype), kind, start, [size], element))
 
     def place(axes: Sequence[Expr], over: Sequence[Expr]) -> Expr:

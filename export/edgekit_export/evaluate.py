@@ -29,6 +29,7 @@ BINARY: dict[Any, Callable[[Array, Array], Array]] = {
 FUNCTIONS: dict[str, Callable[..., Array]] = {
     **{name: getattr(np, name) for name in ("exp", "log", "sqrt", "tanh", "sin", "cos", "tan", "atan", "pow", "fabs")},
     **{name: getattr(np, name) for name in ("floor", "ceil", "trunc", "round", "isnan", "fmod", "log1p")},
+    **{name: getattr(np, name) for name in ("asin", "acos")},
     **{"if_then_else": np.where, "nearbyint": np.rint, "rsqrt": lambda x: 1 / np.sqrt(x)},
     **{"erf": scipy.special.erf, "sigmoid": scipy.special.expit},
 }

@@ -71,8 +71,9 @@ def sizes(values: list[Dim], shape: tuple[int, ...]) -> Array:
 def _evaluate(proto: onnx.NodeProto, opset: int, values: list[Any]) -> list[Array]:
     names = ["" if value is None else f"input {at}" for at, value in enumerate(values)]
     node = onnx.NodeProto(op_type=proto.op_type, input=names, output=proto.output, attribute=proto.attribute)
+    evaluator = ReferenceEvaluator(onnx.GraphProto(node=[node]), opsets={"": opset})  # a bare node takes the newest
     with np.errstate(all="ignore"):
-        results = ReferenceEvaluator(node, opsets={"": opset}).run(None, dict(zip(names, values, strict=True)))
+        results = evaluator.run(list(proto.output), dict(zip(names, values, strict=True)))
     return [np.asarray(result) for result in results]
 
 
@@ -81,7 +82,7 @@ def _moved(proto: onnx.NodeProto, node: Node) -> list[Array] | None:
     values, pool = list(node.values), list[Dim]()
     for at in range(len(values))[MOVES[node.kind]]:
         elements = values[at].ravel().tolist()
-        values[at] = len(pool) + np.arange(len(elements)).reshape(values[at].shape)
+        values[at] = np.arange(len(pool), len(pool) + len(elements)).reshape(values[at].shape)
         pool += elements
     if any(value is not None and value.dtype == object for value in values):
         return None

@@ -1,5 +1,6 @@
 """From an ONNX file to a Relax function, refusing by name what the compiler cannot build."""
 
+import logging
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -21,6 +22,7 @@ from .graph import Graph
 from .onnx_folding import fold
 from .onnx_node import Node, Value, as_relax, checked_type, shape_expr, type_of
 from .onnx_operators import DATA_DEPENDENT, OPERATORS, convert
+from .optimizer_rules import without_slow_rules
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 
@@ -50,7 +52,10 @@ def _simplified(model: onnx.ModelProto) -> onnx.ModelProto:
     del plain.graph.input[:]
     plain.graph.input.extend(graph_inputs(model))
     plain.ir_version = max(plain.ir_version, 4)
-    return onnxscript.optimizer.optimize(plain)
+    for library in ("onnxscript", "onnx_ir"):  # they warn of each thing that they leave as it is
+        logging.getLogger(library).setLevel(logging.ERROR)
+    with without_slow_rules():
+        return onnxscript.optimizer.optimize(plain)
 
 
 def _check_operators(graph: onnx.GraphProto) -> None:
@@ -67,7 +72,7 @@ def _parameters(model: onnx.ModelProto) -> dict[str, Any]:
     for value in graph_inputs(model):
         kind = value.type.tensor_type
         shape = [
-            counts.setdefault(d.dim_param, new_var("rows")) if d.dim_param else d.dim_value for d in kind.shape.dim
+            counts.setdefault(d.dim_param, new_var("count")) if d.dim_param else d.dim_value for d in kind.shape.dim
         ]
         dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name
         parameters[value.name] = relax.Var("input", relax.TensorType(shape_expr(shape), dtype))
@@ -78,27 +83,31 @@ class _Importer:
     def __init__(self, model: onnx.ModelProto) -> None:
         self.builder = relax.BlockBuilder()
         self.opset = max((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=1)
-        self.values: dict[str, Value] = {t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer}
+        self.values: dict[str, Value] = {}
         self.definitions: list[Callable[..., Any]] = []
 
     def module(self, graph: onnx.GraphProto, parameters: Mapping[str, Any]) -> Any:
         self.values |= parameters
         with self.builder.function("main", list(parameters.values())):
             try:
-                for node in graph.node:
-                    self.add(node)
-                outputs = [self.output(value.name) for value in graph.output]
+                outputs = [as_relax(self.values[name]) for name in self.add_graph(graph)]
             except EdgekitError:
                 self.builder._end_block()  # or TVM prints a warning
                 raise
             self.builder.emit_func_output(relax.Tuple(outputs))
         return self.builder.get()
 
-    def output(self, name: str) -> Any:
-        try:
-            return as_relax(self.values[name])
-        except ValueError as error:
-            raise EdgekitError(f"the output '{name}' is not supported: {error}") from None
+    def add_graph(self, graph: onnx.GraphProto) -> list[str]:
+        """Returns the names of its outputs."""
+        _check_operators(graph)
+        self.values |= {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+        for node in graph.node:
+            self.add(node)
+        return [value.name for value in graph.output]
+
+    def branch(self, node: Node) -> list[Value]:
+        taken = node.attrs["then_branch" if node.constant(0).item() else "else_branch"]
+        return [self.values[name] for name in self.add_graph(taken)]
 
     def add(self, proto: onnx.NodeProto) -> None:
         settings = ((attribute.name, onnx.helper.get_attribute_value(attribute)) for attribute in proto.attribute)
@@ -106,7 +115,7 @@ class _Importer:
         values = [self.values[name] if name else None for name in proto.input]
         node = Node(proto.op_type, values, attrs, len(proto.output), self.opset, self.definitions)
         try:
-            results = fold(proto, node) or convert(node)
+            results = self.branch(node) if node.kind == "If" else fold(proto, node) or convert(node)
             if unmade := [name for name in proto.output[len(results) :] if name]:
                 raise ValueError(f"its output '{unmade[0]}' is not computed")
             for name, result in zip(proto.output, results, strict=False):
@@ -128,7 +137,6 @@ class _Importer:
 def add_onnx(graph: Graph, model: onnx.ModelProto, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Adds the model to the graph's current step, and returns its outputs by name."""
     plain, parameters = _simplified(model), _parameters(model)
-    _check_operators(plain.graph)
     importer = _Importer(plain)
     with warnings.catch_warnings(action="ignore"):
         module = importer.module(plain.graph, parameters)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from tvm import relax, tirx
 
-from edgekit_targets.expr import Dim, Expr, as_dim, cast, ceil_div, index, same
+from edgekit_targets.expr import Dim, Expr, Ranges, as_dim, cast, ceil_div, clamp, find, index, same
 from edgekit_targets.operators import Stage
 from edgekit_targets.tensor import Tensor
 
@@ -30,10 +30,10 @@ def reshape(node: Node) -> Any:
     keeps = not node.attrs.get("allowzero")
     shape = [node.shape[at] if keeps and same(size, 0) else size for at, size in enumerate(node.setting(1, "shape"))]
     total, known = (as_dim(math.prod(sizes)) for sizes in (node.shape, (n for n in shape if not same(n, -1))))
+    if all(isinstance(size, int) and size >= 0 for size in shape) and not isinstance(total, int):
+        raise ValueError(f"its shape {shape} is fixed, but its input's varies; fix that with --set size.NAME=N")
     shape = [divided(total, known) if same(size, -1) else size for size in shape]
-    if isinstance(known, int) and not same(total, as_dim(math.prod(shape))):
-        raise ValueError(f"{tuple(node.shape)} does not fit the shape {tuple(node.setting(1, 'shape'))}")
-    return _reshaped(node.values[0], shape)
+    return np.zeros(shape, node.dtype) if same(known, 0) and same(total, 0) else _reshaped(node.values[0], shape)
 
 
 def flatten(node: Node) -> Any:
@@ -70,19 +70,26 @@ def sliced(node: Node, value: Value, spans: dict[int, tuple[Dim, int, Dim]]) -> 
     return node.define(definition, [value, list(starts)], shape, type_of(value))
 
 
+def _simplest(size: Dim) -> Dim:
+    """Knowing that no count is negative."""
+    counts = dict.fromkeys(find(index(size), tirx.Var), BEYOND_ANY_SIZE)
+    return as_dim(Ranges(counts).simplify(index(size)))
+
+
+def _length(start: Dim, end: Dim, step: int) -> Dim:
+    return _simplest(tirx.max(index(ceil_div(end - start if step > 0 else start - end, abs(step))), 0))
+
+
 def _span(start: Dim, end: Dim, step: int, size: Dim) -> tuple[Dim, int, Dim]:
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
     def inside(bound: Dim) -> Dim:
-        if not isinstance(bound, int):
-            return as_dim(tirx.min(bound, high))
-        if abs(bound) >= BEYOND_ANY_SIZE or bound == low == 0:
+        if isinstance(bound, int) and abs(bound) >= BEYOND_ANY_SIZE:
             return high if bound > 0 else low
-        return as_dim(tirx.max(index(size + bound), low) if bound < 0 else tirx.min(index(bound), high))
+        place = tirx.Select(index(bound) < 0, index(size + bound), index(bound))
+        return _simplest(tirx.min(tirx.max(place, low), high))
 
-    start, end = inside(start), inside(end)
-    length = as_dim(ceil_div(end - start if step > 0 else start - end, abs(step)))
-    return start, step, length if same(start, 0) and step > 0 else as_dim(tirx.max(index(length), 0))
+    return inside(start), step, _length(inside(start), inside(end), step)
 
 
 def slice_(node: Node) -> Any:
@@ -121,5 +128,87 @@ def range_(node: Node) -> Any:
     def definition(graph: Graph, output: Tensor) -> Tensor:
         return graph.compute(Stage.compute(output, lambda i: cast(output.dtype, i * step + start)))
 
-    length = as_dim(ceil_div(limit - start if step > 0 else start - limit, abs(step)))
-    return node.define(definition, [], [length if start == 0 < step else as_dim(tirx.max(length, 0))])
+    return node.define(definition, [], [_length(start, limit, step)])
+
+
+def _padded_index(i: Expr, size: Dim, mode: bytes, farthest: int) -> Expr:
+    """`i` lies up to `farthest` outside."""
+    if mode == b"wrap":
+        return (i + farthest * size) % size
+    if mode == b"edge" or same(size, 1):
+        return clamp(i, size)
+    i = tirx.max(i, -i)
+    i = i % (2 * size - 2) if not isinstance(size, int) or farthest >= size else i
+    return tirx.min(i, 2 * size - 2 - i)
+
+
+def pad(node: Node) -> Any:
+    mode, pads, shape = node.attrs.get("mode", b"constant"), node.setting(1, "pads"), node.shape
+    axes = [axis % len(shape) for axis in node.setting(3, default=range(len(shape)))]
+    if not all(isinstance(amount, int) for amount in pads):
+        raise ValueError("its pads depend on a run-time count")
+    sides = {axis: pads[at :: len(axes)] for at, axis in enumerate(axes)}
+    sides, data = {axis: pair for axis, pair in sides.items() if any(pair)}, node.values[0]
+    if mode != b"constant" and min(pads, default=0) < 0:  # what is cut off is not there to be mirrored or wrapped
+        cuts = {axis: [max(-amount, 0) for amount in pair] for axis, pair in sides.items()}
+        data = sliced(node, data, {axis: (cut[0], 1, as_dim(shape[axis] - sum(cut))) for axis, cut in cuts.items()})
+        sides = {axis: [max(amount, 0) for amount in pair] for axis, pair in sides.items()}
+
+    def definition(graph: Graph, output: Tensor, data: Tensor, fill: Tensor) -> Tensor:
+        def element(*axes: Expr) -> Expr:
+            at, checks = list(axes), []
+            for axis, (before, after) in sides.items():
+                i, size = axes[axis] - before, data.shape[axis]
+                at[axis] = i if mode == b"constant" else _padded_index(i, size, mode, max(before, after))
+                checks += [i >= 0] * (before > 0) + [i < size] * (after > 0)
+            if mode != b"constant" or not checks:
+                return data[at]
+            return tirx.if_then_else(tirx.all(*checks), data[at], fill[[0] * len(fill.shape)])
+
+        return graph.compute(Stage.compute(output, element))
+
+    fill = node.values[2] if node.has(2) and math.prod(shape_of(node.values[2])) else None
+    operands = [data, np.array(node.attrs.get("value", 0), node.dtype) if fill is None else fill]
+    padded = [as_dim(size + sum(sides.get(axis, ()))) for axis, size in enumerate(shape_of(data))]
+    return node.define(definition, operands, padded)
+
+
+def space_to_depth(node: Node) -> Any:
+    (batch, channels, height, width), side = node.shape, node.attrs["blocksize"]
+    blocks = relax.op.reshape(node.input(0), shape_expr([batch, channels, height // side, side, width // side, side]))
+    order = [0, 1, 3, 5, 2, 4] if node.attrs.get("mode") == b"CRD" else [0, 3, 5, 1, 2, 4]
+    shape = [batch, channels * side * side, height // side, width // side]
+    return relax.op.reshape(relax.op.permute_dims(blocks, order), shape_expr(shape))
+
+
+def eye_like(node: Node) -> Any:
+    if not all(isinstance(size, int) for size in node.shape):
+        raise ValueError("its size is a run-time count")
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(node.attrs["dtype"]) if "dtype" in node.attrs else node.dtype
+    return np.eye(*node.shape, node.attrs.get("k", 0), dtype)
+
+
+def trilu(node: Node) -> Any:
+    def definition(graph: Graph, output: Tensor, data: Tensor, k: Tensor) -> Tensor:
+        def element(*axes: Expr) -> Expr:
+            above = axes[-1] - axes[-2] - k[[0] * len(k.shape)]
+            kept = above >= 0 if node.attrs.get("upper", 1) else above <= 0
+            return tirx.Select(kept, data[axes], tirx.const(0, data.dtype))
+
+        return graph.compute(Stage.compute(output, element))
+
+    return node.define(definition, [node.values[0], node.values[1] if node.has(1) else np.array(0)], node.shape)
+
+
+def one_hot(node: Node) -> Any:
+    depth, axis = int(node.constant(1).item()), node.attrs.get("axis", -1) % (len(node.shape) + 1)
+
+    def definition(graph: Graph, output: Tensor, indices: Tensor, values: Tensor) -> Tensor:
+        def element(*axes: Expr) -> Expr:
+            chosen = index(indices[axes[:axis] + axes[axis + 1 :]])
+            return tirx.Select(tirx.any(chosen == axes[axis], chosen + depth == axes[axis]), values[1,], values[0,])
+
+        return graph.compute(Stage.compute(output, element))
+
+    shape = [*node.shape[:axis], depth, *node.shape[axis:]]
+    return node.define(definition, node.values[::2], shape, type_of(node.values[2]))

@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 from tvm import relax
 
-from edgekit_targets.expr import Dim, as_dim, index
+from edgekit_runtime import EdgekitError
+from edgekit_targets.expr import Dim, as_dim, index, same
 from edgekit_targets.tensor import DTYPES, Array
 
 # A Relax expression, or an array if it is known when compiling. An array of objects holds sizes, of which some vary.
@@ -31,7 +32,7 @@ def shape_expr(sizes: Sequence[Dim]) -> Any:
 
 def checked_type(dtype: str) -> str:
     if dtype not in DTYPES:
-        raise ValueError(f"it has a tensor of type {dtype}")
+        raise EdgekitError(f"a tensor has type {dtype}")
     return dtype
 
 
@@ -73,6 +74,10 @@ class Node:
         """Of the first input."""
         return type_of(self.values[0])
 
+    def number(self, value: float) -> Any:
+        """Of the first input's type."""
+        return relax.const(value, self.dtype)
+
     def axis(self, default: int) -> int:
         return int(self.attrs.get("axis", default)) % max(len(self.shape), 1)
 
@@ -90,6 +95,8 @@ class Node:
         if not self.has(at):
             return list(np.ravel(self.attrs.get(attribute, default)).tolist())
         value = self.values[at]
+        if any(same(size, 0) for size in shape_of(value)):
+            return []
         return list((value if isinstance(value, np.ndarray) else self.constant(at)).ravel().tolist())
 
     def define(
