@@ -1,7 +1,6 @@
 """The ONNX package's own tests of the operators that we claim, and ways to run many of them cheaply."""
 
 import functools
-import itertools
 import warnings
 from dataclasses import dataclass
 
@@ -96,8 +95,8 @@ def _merged(cases):
     def opset(case):
         return case.model.opset_import[0].version
 
-    for _, group in itertools.groupby(sorted(cases, key=opset), opset):
-        group, graph = list(group), onnx.GraphProto()
+    for version in sorted(set(map(opset, cases))):
+        group, graph = [case for case in cases if opset(case) == version], onnx.GraphProto()
         for case in group:
             graph.MergeFrom(onnx.compose.add_prefix_graph(case.model.graph, f"{case.name}/"))
         feeds = {f"{case.name}/{name}": value for case in group for name, value in case.feeds.items()}

@@ -88,6 +88,9 @@ class Pool:
     def __init__(self, node: Node) -> None:
         self.node, self.kernel = node, node.attrs["kernel_shape"]
         self.spans = _spans(node, self.kernel)
+        self.is_dilated = any(span.dilation > 1 for span in self.spans)
+        if self.is_dilated and _is_same(node):
+            raise ValueError("with dilations and auto_pad, engines disagree on its shape; state its pads")
         self.shape = [*node.shape[:2], *(span.positions(node.attrs.get("ceil_mode", 0)) for span in self.spans)]
 
     def source(self, axes: Sequence[Expr], taps: Sequence[Expr]) -> list[Expr]:
@@ -155,6 +158,6 @@ def max_pool(node: Node) -> list[Any]:
 
 def average_pool(node: Node) -> Any:
     pool = Pool(node)
-    if node.attrs.get("ceil_mode") and node.attrs.get("count_include_pad") and any(s.dilation > 1 for s in pool.spans):
+    if node.attrs.get("ceil_mode") and node.attrs.get("count_include_pad") and pool.is_dilated:
         raise ValueError("with dilations, ceil_mode and count_include_pad, engines disagree on its divisor")
     return relax.op.divide(pool.reduced(node.values[0], "add"), pool.tap_counts())

@@ -1,4 +1,4 @@
-"""What exporters write and the ONNX package's cases leave out: older opsets, run-time counts and sizes past a vector."""
+"""What exporters write and the ONNX package's cases leave out: older opsets, run-time counts and larger sizes."""
 
 import numpy as np
 import pytest

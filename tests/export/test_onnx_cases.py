@@ -21,6 +21,7 @@ SETTINGS = {
 # By the name of the case.
 OTHER_CAUSES = {
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "AveragePool .* engines disagree",
+    r"averagepool_1d_dilations_same_(upper|lower)": "AveragePool .* engines disagree",
     r"batchnorm_.*_training_mode.*": "BatchNormalization .* training_mode is 1",
     r"convtranspose\w*": "ConvTranspose needs constant float32 weights",
     r"identity_(sequence|opt)": "of Identity is not a tensor",
