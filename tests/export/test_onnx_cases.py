@@ -13,7 +13,7 @@ from tests.onnx_cases import all_cases, compiled_outputs, evaluated_outputs, imp
 # The inputs that must be constants. The cases as given pass them as data.
 SETTINGS = {
     **{"ConstantOfShape": "input", "CumSum": "axis", "Dropout": "training_mode", "Expand": "shape", "If": "cond"},
-    **{"OneHot": "depth", "Pad": "pads", "Range": "start", "Reshape": "shape", "Resize": "scales|sizes", "TopK": "K"},
+    **{"OneHot": "depth", "Pad": "pads", "Range": "start", "Resize": "scales|sizes", "TopK": "K"},
     **{"Slice": "starts", "Split": "split", "Tile": "repeats", "Upsample": "scales"},
     **{"GRU": "R", "LSTM": "R|sequence_lens", "RNN": "R"},
     **{name: "axes" for name in OPERATORS if name.startswith("Reduce") or name.endswith(("Squeeze", "squeeze"))},
@@ -25,7 +25,7 @@ OTHER_CAUSES = {
     r"batchnorm_.*_training_mode.*": "BatchNormalization .* training_mode is 1",
     r"convtranspose\w*": "ConvTranspose needs constant float32 weights",
     r"identity_(sequence|opt)": "of Identity is not a tensor",
-    r"if_(seq|opt)\+constants": "If .* SequenceConstruct",
+    r"if_(seq|opt)\+constants": "unsupported operators?: .*SequenceConstruct",
     r"top_k_(uint64|same_values).*": "TopK .* ranks values of type u?int64",
     r"training_dropout(_default)?(_mask)?\+constants": "Dropout .* training mode",
 }

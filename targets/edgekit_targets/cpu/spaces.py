@@ -25,8 +25,10 @@ def choose_tiling(conv: Conv, board: Board, largest_tile: int = MAX_TILE, share:
 
 
 def _largest_valid(conv: Conv, share: float | None) -> int:
-    """A sparse layout's tiles are squares of neighbours, which those of a dilated convolution are not."""
-    return 1 if share is not None and any(window.dilation > 1 for window in conv.windows) else MAX_TILE
+    """A sparse layout's tiles are squares of neighbours, which those of a dilated convolution are not. With one
+    input channel, Winograd's transforms would only add rounding."""
+    dilated = share is not None and any(window.dilation > 1 for window in conv.windows)
+    return 1 if dilated or conv.weights.shape[2] == 1 else MAX_TILE
 
 
 def choose_pair_tile(conv: SparseConv, board: Board) -> Tiling:
