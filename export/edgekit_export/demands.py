@@ -22,7 +22,7 @@ def checked_demands(
     """The manifest's entry. Refuses a program that does not fit the board's memory."""
     parts = {
         "weights": plan.weight_bytes,
-        "buffers": plan.memory_bytes + plan.scratch_bytes * (board.cores or 1),
+        "buffers": plan.memory_bytes + (plan.scratch_bytes + plan.tile_bytes) * (board.cores or 1),
         "the sweep window": _window_bytes(lane),
     }
     if gpu:

@@ -120,6 +120,7 @@ class Driver:
             prototypes={symbol: _prototype(function) for symbol, function in self.functions.items()},
             kernels=kernels,
             loop_starts={end: start for start, end in loops_in(calls)},
+            loop_ends=dict(loops_in(calls)),
             products=products,
             events=c_initialiser(lane.events, product_calls) if lane.events else None,
             steps=zip(graph.steps, firsts, firsts[1:], strict=False),
@@ -167,6 +168,8 @@ class Driver:
         match argument:
             case Pointer() if argument.storage in self.bindable:
                 return "BOUND({}, {}, {})".format(*self.bindable[argument.storage], argument.offset_bytes)
+            case Pointer() if argument.storage in self.plan.in_tiles:
+                return f"TILE({self._offset(argument)})"
             case Pointer():
                 return f"{'MEMORY' if argument.storage.data is None else 'WEIGHTS'}({self._offset(argument)})"
             case ZeroOffset():

@@ -21,11 +21,13 @@ MAX_MEMORY_BYTES = 2**33  # kernels reach the zeros by a 32-bit count of floats
 
 @dataclass(frozen=True)
 class MemoryPlan:
-    offsets: dict[Storage, int]  # in the arena, or in the weights for storage that has data
+    offsets: dict[Storage, int]  # in the arena, in the tile memory, or in the weights for storage that has data
     memory_bytes: int
     zero_bytes: int
     scratch_bytes: int
     weights: list[bytes | memoryview]
+    in_tiles: frozenset[Storage]  # what lives for one turn of a loop, so that each thread can have its own
+    tile_bytes: int
 
     @property
     def weight_bytes(self) -> int:
@@ -41,6 +43,10 @@ def _padded(size_bytes: int) -> int:
     return round_up(size_bytes + SLACK_BYTES, CACHE_LINE_BYTES)
 
 
+def _end_of(offsets: dict[Storage, int]) -> int:
+    return max((at + _padded(storage.size_bytes) for storage, at in offsets.items()), default=0)
+
+
 def plan_memory(calls: Sequence[Call], inputs: Iterable[Storage], outputs: Iterable[Storage]) -> MemoryPlan:
     lifetimes = {storage: [-1, -1] for storage in inputs}
     zero_bytes = scratch_bytes = 0
@@ -54,12 +60,15 @@ def plan_memory(calls: Sequence[Call], inputs: Iterable[Storage], outputs: Itera
                 scratch_bytes = max(scratch_bytes, argument.offset_bytes + argument.size_bytes)
     for storage in outputs:
         lifetimes.setdefault(storage, [-1, -1])[1] = len(calls)
-    for (start, end), life in itertools.product(loops_in(calls), lifetimes.values()):
+    loops, buffers = loops_in(calls), {storage: life for storage, life in lifetimes.items() if storage.data is None}
+    in_tiles = {s: life for s, life in buffers.items() if any(start < life[0] <= life[1] < end for start, end in loops)}
+    for (start, end), life in itertools.product(loops, buffers.values()):
         if life[0] < start <= life[1] or life[0] <= end < life[1]:  # it must last through every turn
             life[:] = min(life[0], start), max(life[1], end)
 
-    offsets = _place({storage: life for storage, life in lifetimes.items() if storage.data is None}, zero_bytes)
-    memory_bytes = max((at + _padded(storage.size_bytes) for storage, at in offsets.items()), default=zero_bytes)
+    offsets = _place({storage: life for storage, life in buffers.items() if storage not in in_tiles}, zero_bytes)
+    tile_offsets = _place(in_tiles, zero_bytes)
+    memory_bytes, tile_bytes = max(_end_of(offsets), zero_bytes), _end_of(tile_offsets)
     if memory_bytes > MAX_MEMORY_BYTES:
         raise EdgekitError(
             f"the buffers need {memory_bytes / 2**30:.1f} GiB; the limit is {MAX_MEMORY_BYTES >> 30} GiB"
@@ -77,7 +86,9 @@ def plan_memory(calls: Sequence[Call], inputs: Iterable[Storage], outputs: Itera
                 weights += [data, bytes(_padded(len(data)) - len(data))]
                 size_bytes += _padded(len(data))
             offsets[storage] = known[key]
-    return MemoryPlan(offsets, memory_bytes, zero_bytes, scratch_bytes, weights)
+    return MemoryPlan(
+        offsets | tile_offsets, memory_bytes, zero_bytes, scratch_bytes, weights, frozenset(in_tiles), tile_bytes
+    )
 
 
 def bindable_ports(calls: Sequence[Call], *directions: Sequence[Tensor]) -> dict[Storage, tuple[int, int]]:

@@ -23,7 +23,8 @@ typedef struct {
     edgekit_frame *frame;
     edgekit_box *boxes;
     const edgekit_level *level;
-    void *device; /* the accelerator's state, if the bundle has one */
+    void *device;      /* the accelerator's state, if the bundle has one */
+    char *tile_memory; /* the buffers that only one turn of a loop uses */
 } edgekit_context;
 
 /* An accelerator that some kernels run on. A bundle without one links none of its code. */
@@ -41,6 +42,7 @@ typedef struct {
     int32_t (*items)(const edgekit_context *context); /* null for a kernel that is not split; others cannot fail */
     int32_t loop_start; /* if it returns EDGEKIT_AGAIN, the step goes on after this kernel */
     int64_t (*multiplies)(const edgekit_context *context); /* null unless it is a product */
+    int32_t loop_end; /* if it begins a loop over tiles, the kernel that ends it; those between cannot fail */
 } edgekit_kernel;
 
 #define EDGEKIT_AGAIN ((edgekit_status)31) /* never leaves the core */
@@ -98,8 +100,8 @@ struct edgekit_bundle {
     const struct edgekit_ssla_model *events; /* null unless it takes events */
     const edgekit_port *ports[2];            /* by edgekit_direction */
     int32_t port_count[2];
-    size_t memory_bytes, scratch_bytes;
-    size_t zero_bytes; /* at the start of the memory, which kernels read as padding */
+    size_t memory_bytes, scratch_bytes, tile_bytes; /* each thread has the last two */
+    size_t zero_bytes; /* at the start of the memory and of any tile memory, which kernels read as padding */
     const uint64_t *weights;
     uint64_t weight_words, weight_sum;
     const edgekit_device *device; /* null if all runs on the CPU */

@@ -7,7 +7,6 @@
 
 enum { NS_PER_S = 1000000000 };
 #define MAX_WAIT_NS ((int64_t)86400 * NS_PER_S)
-#define NEVER_NS INT64_MAX
 /* Optional steps stop this share of the budget early, for a time slice that another program may take. */
 #define RESERVE_SHARE 0.1
 
@@ -41,7 +40,7 @@ static void run_piece(edgekit_pipeline *p, int64_t until_ns) {
     frame_run *r = &p->run;
     const edgekit_kernel *kernel = &p->bundle->kernels[r->kernel];
     kernel_times *times = &p->kernels[r->kernel];
-    const bool sliced = until_ns < NEVER_NS, timed = p->trace.capacity || r->stop_ns < NEVER_NS;
+    const bool sliced = until_ns < NEVER_NS, timed = is_timed(p);
     if (!r->item) {
         call_hook(p, p->config.on_begin, r->kernel);
         if (timed && (p->config.on_begin || p->config.on_end)) r->now_ns = read_clock(p);
@@ -59,6 +58,9 @@ static void run_piece(edgekit_pipeline *p, int64_t until_ns) {
 
     if (timed) count_kernel(p, kernel, times);
     call_hook(p, p->config.on_end, r->kernel);
+    /* Slices and hooks need the kernels one at a time. */
+    if (kernel->loop_end && p->pool.threads > 1 && !sliced && !p->config.on_begin && !p->config.on_end)
+        edgekit_share_tiles(p, r->kernel);
     if (r->status == EDGEKIT_AGAIN) r->kernel = kernel->loop_start, r->status = EDGEKIT_OK;
     r->kernel++, r->item = 0;
 }
@@ -95,7 +97,7 @@ static bool run_steps(edgekit_pipeline *p, int64_t until_ns) {
             end_step(p);
         } else if (worked && until_ns < NEVER_NS && r->now_ns + p->kernels[r->kernel].item_ns >= until_ns) {
             return false;
-        } else if (!r->item && r->step >= lane->first_optional_step && !has_time_for(r, &p->kernels[r->kernel])) {
+        } else if (!r->item && is_optional(p) && !has_time_for(r, &p->kernels[r->kernel])) {
             r->gave_up = true;
         } else {
             run_piece(p, until_ns);

@@ -62,7 +62,12 @@ static edgekit_status lay_out(const edgekit_bundle *bundle, const edgekit_config
     p->context.window = bundle->window ? carve(arena, window_bytes) : NULL;
     p->context.device = bundle->device ? carve(arena, bundle->device->state_bytes) : NULL;
     p->context.memory = carve(arena, bundle->memory_bytes);
-    for (int32_t i = 0; i < p->pool.threads; i++) p->pool.workers[i].scratch = carve(arena, bundle->scratch_bytes);
+    for (edgekit_worker *worker = p->pool.workers; worker < p->pool.workers + p->pool.threads; worker++) {
+        worker->scratch = carve(arena, MAX(bundle->scratch_bytes, 1)); /* it also tells the workers apart */
+        worker->tile_memory = carve(arena, bundle->tile_bytes);
+        worker->counts = carve(arena, (size_t)bundle->count_count * sizeof(int32_t));
+    }
+    p->context.tile_memory = p->pool.workers[0].tile_memory;
     p->events = event_bytes ? carve(arena, event_bytes) : NULL;
     return EDGEKIT_OK;
 }
@@ -118,6 +123,8 @@ edgekit_status edgekit_create(const edgekit_bundle *bundle, const edgekit_config
     TRY(lay_out(bundle, config, &(carver){arena, 0}, p));
     memset(p->context.counts, 0, (size_t)bundle->count_count * sizeof(int32_t));
     memset(p->context.memory, 0, bundle->zero_bytes);
+    for (int32_t i = 0; bundle->tile_bytes && i < p->pool.threads; i++)
+        memset(p->pool.workers[i].tile_memory, 0, bundle->zero_bytes);
     for (int direction = 0; direction < 2; direction++)
         for (int32_t i = 0; i < bundle->port_count[direction]; i++)
             p->context.bound[direction][i] = p->context.memory + bundle->ports[direction][i].offset;

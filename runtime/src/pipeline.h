@@ -7,6 +7,8 @@
 #include "pool.h"
 #include "profile.h"
 
+#define NEVER_NS INT64_MAX
+
 /* A frame on its way through the steps. */
 typedef struct {
     edgekit_scan scan;
@@ -54,6 +56,14 @@ static inline edgekit_status check_pipeline(edgekit_pipeline *p) {
     return atomic_load(&p->life) == PIPELINE_ALIVE ? EDGEKIT_OK : EDGEKIT_WRONG_STATE;
 }
 
+static inline bool is_timed(const edgekit_pipeline *p) { return p->trace.capacity || p->run.stop_ns < NEVER_NS; }
+static inline bool is_optional(const edgekit_pipeline *p) {
+    return p->run.step >= p->bundle->frame_lane.first_optional_step;
+}
+
+/* Right after the kernel `start` has begun a loop. It leaves the loop at a tile from which fewer than one for each
+ * thread and the last remain, or gives the frame's optional steps up. */
+void edgekit_share_tiles(edgekit_pipeline *p, int32_t start);
 /* Drops the frame that has begun, if any, and forgets scans and poses. */
 edgekit_status edgekit_reset_frames(edgekit_pipeline *p);
 int64_t edgekit_system_clock_ns(void *user);

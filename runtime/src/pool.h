@@ -29,6 +29,8 @@ typedef struct {
     _Alignas(64) _Atomic uint64_t share;
     _Alignas(64) edgekit_pool *pool;
     void *scratch;
+    char *tile_memory; /* these two are for the tiles of a loop that it runs alone */
+    int32_t *counts;
     pthread_t thread;
 } edgekit_worker;
 

@@ -99,6 +99,17 @@ def test_a_reduction_over_the_rows_ends_a_loop(tmp_path):
     assert pipeline.run({points: np.zeros((0, 4), np.float32)}).popitem()[1].shape == (0, 8)
 
 
+def test_threads_that_take_whole_tiles_change_no_bit_and_count_all_work(tmp_path):
+    m = Model()
+    rows = m.conv(m.input((4001, 3, 9), "rows"), 3, 64, (3,))  # its padding is read from the tile's memory
+    m.output(m.op("ReduceMax", m.conv(m.conv(rows, 64, 32, (3,)), 32, 2, (3,)), [2]))
+    m.compile_and_check(tmp_path, settings=["capacity.rows=20000"])
+    shared = edgekit.load(tmp_path / "bundle", threads=2)
+    np.testing.assert_equal(shared.run(m.feeds), m.check(pipeline := edgekit.load(tmp_path / "bundle")))
+    work = [[(layer.calls, layer.multiplies) for layer in each.layers()] for each in (pipeline, shared)]
+    assert work[0] == work[1] and max(work[0])[0] > 6
+
+
 def test_group_norm_between_reshapes_keeps_its_layout(tmp_path):
     m = Model()
     x = m.conv(m.input((1, 2, 5, 21, 23)), 2, 16, (3, 3, 3))

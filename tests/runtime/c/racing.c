@@ -31,6 +31,25 @@ static edgekit_status mirror(const edgekit_context *c, void *s, int32_t begin, i
 }
 static int32_t items(const edgekit_context *c) { return ITEMS; }
 
+/* A loop over tiles of five rows, which copies them through the tile memory. */
+static edgekit_status first_tile(const edgekit_context *c, void *s, int32_t begin, int32_t end) {
+    return edgekit_first_tile(ITEMS, 5, c->counts, c->counts + 1);
+}
+static edgekit_status next_tile(const edgekit_context *c, void *s, int32_t begin, int32_t end) {
+    return edgekit_next_tile(ITEMS, 5, c->counts, c->counts + 1);
+}
+static edgekit_status load(const edgekit_context *c, void *s, int32_t begin, int32_t end) {
+    for (int32_t i = begin; i < end; i++)
+        ((int64_t *)c->tile_memory)[i] = ((int64_t *)c->memory)[ITEMS + *c->counts + i];
+    return EDGEKIT_OK;
+}
+static edgekit_status store(const edgekit_context *c, void *s, int32_t begin, int32_t end) {
+    for (int32_t i = begin; i < end; i++)
+        ((int64_t *)c->memory)[2 * ITEMS + *c->counts + i] = ((int64_t *)c->tile_memory)[i];
+    return EDGEKIT_OK;
+}
+static int32_t rows(const edgekit_context *c) { return c->counts[1]; }
+
 static void narrow(const float *in, float *out, int64_t rows) { memset(out, 0, (size_t)rows * WIDTH * sizeof *out); }
 static void wide(const float *in, float *out, int64_t rows) { narrow(in, out, 9 * rows); }
 
@@ -43,8 +62,14 @@ static const edgekit_ssla_model model = {
     narrow,
 };
 
-static const edgekit_kernel kernels[] = {{"stack", stack}, {"fill", fill, items}, {"mirror", mirror, items}};
-static const edgekit_step steps[] = {{"detect", 0, 2}, {"complete", 2, 3}};
+static const edgekit_kernel kernels[] = {{"stack", stack},
+                                         {"fill", fill, items},
+                                         {"mirror", mirror, items},
+                                         {"tile", first_tile, .loop_end = 6},
+                                         {"load", load, rows},
+                                         {"store", store, rows},
+                                         {"tile", next_tile, .loop_start = 3}};
+static const edgekit_step steps[] = {{"detect", 0, 2}, {"complete", 2, 7}};
 static const edgekit_level levels[] = {{"", 1, 1}, {"less", 0.5f, 0}, {"least", 0.3f, 0, 1, 5}};
 static const edgekit_window_settings window = {
     {sizeof window.eventifier, 1, 0.1f, 0, POINTS}, 1, 3, 3 * POINTS, 500000, 0, 1};
@@ -52,11 +77,13 @@ static const edgekit_bundle bundle = {
     .api_version = EDGEKIT_API_VERSION,
     .cpu_features = (const char *const[]){NULL},
     .kernels = kernels,
-    .kernel_count = 3,
+    .kernel_count = 7,
+    .count_count = 2,
     .frame_lane = {steps, 2, 400000, levels, 3, 1},
     .window = &window,
     .events = &model,
-    .memory_bytes = 2 * ITEMS * sizeof(int64_t),
+    .memory_bytes = 3 * ITEMS * sizeof(int64_t),
+    .tile_bytes = 5 * sizeof(int64_t),
 };
 
 static edgekit_pipeline *pipeline;
@@ -140,7 +167,7 @@ static void *watch(void *unused) {
         EXPECT(edgekit_read_trace(pipeline, &cursor, spans, 5, &count) == EDGEKIT_OK);
         for (size_t i = 0; i < count; i++)
             EXPECT(spans[i].begin_ns <= spans[i].end_ns &&
-                   (spans[i].kernel < 0 || spans[i].step == spans[i].kernel / 2));
+                   (spans[i].kernel < 0 || spans[i].step == (spans[i].kernel >= 2)));
         seen += count;
         EXPECT(edgekit_get_frame_counts(pipeline, &(edgekit_frame_counts){sizeof(edgekit_frame_counts)}) == EDGEKIT_OK);
         EXPECT(edgekit_get_kernel_time(pipeline, 1, &(edgekit_kernel_time){0}) == EDGEKIT_OK);
@@ -176,7 +203,7 @@ int main(int argc, char **argv) {
         if (!scan) continue;
         EXPECT(scan->t_us > newest_us && frame.pose_source == EDGEKIT_POSE_INTERPOLATED);
         EXPECT(frame.points_deskewed == POINTS && fabs(frame.pose[3] - 1e-6 * (double)scan->t_us) < 1e-9);
-        const int64_t *mirrored = (const int64_t *)pipeline->context.memory + ITEMS;
+        const int64_t *mirrored = (const int64_t *)pipeline->context.memory + 2 * ITEMS;
         for (int i = 0; !frame.level && i < ITEMS; i++) EXPECT(mirrored[i] == scan->t_us);
         ran++, newest_us = scan->t_us;
         in_use[scan - scans] = false;
