@@ -16,22 +16,29 @@ from .selection import name_key
 from .timeline import Timeline
 from .xml_files import child_text, read_xml
 
-_OBJECT_FIELDS = 15  # a score may follow
+OBJECT_FIELDS = 15  # a score may follow
 _TRACKING_FIELDS = 17  # frame and track come first
 
 
 def read_kitti_text(files: list[Path], timeline: Timeline) -> list[RawLabels | None]:
     """One file a scan (object) or one file a drive (tracking); the rows' length tells which."""
-    first_row = next((fields for file in files for _, fields in read_rows(file)), [])
-    if len(first_row) < _TRACKING_FIELDS:
-        by_name = {name_key(file.stem): file for file in files}
-        matched = (by_name.get(name_key(scan_name(scan))) for scan in timeline.paths)
-        return [_read_object(file) if file else None for file in matched]
+    if field_count(files) < _TRACKING_FIELDS:
+        return [_read_object(file) if file else None for file in files_of_scans(files, timeline)]
     drive = timeline.paths[0].absolute().parent.name
     sequences = [file for file in files if file.stem == drive or len(files) == 1]
     if not sequences:
         raise EdgekitError(f"{files[0].parent}: holds the labels of {len(files)} drives; name the file of this one")
     return _read_tracking(sequences[0], timeline)
+
+
+def field_count(files: list[Path]) -> int:
+    """Of the first row."""
+    return len(next((fields for file in files for _, fields in read_rows(file)), []))
+
+
+def files_of_scans(files: list[Path], timeline: Timeline) -> list[Path | None]:
+    by_name = {name_key(file.stem): file for file in files}
+    return [by_name.get(name_key(scan_name(scan))) for scan in timeline.paths]
 
 
 def camera_for(file: Path, stem: str | None = None) -> Camera:
@@ -51,11 +58,11 @@ def _read_object(path: Path) -> RawLabels:
     names, rows = [], []
     for place, fields in read_rows(path):
         with blame(place):
-            _check_length(fields, _OBJECT_FIELDS)
+            _check_length(fields, OBJECT_FIELDS)
             _add_row(labels, camera, fields, track=None)
             names.append(fields[0].lower())
-            rows.append([number(field) for field in fields[1:_OBJECT_FIELDS]])
-    table = np.reshape(rows, (-1, _OBJECT_FIELDS - 1))
+            rows.append([number(field) for field in fields[1:OBJECT_FIELDS]])
+    table = np.reshape(rows, (-1, OBJECT_FIELDS - 1))
     labels.original = KittiObjects(np.array(names, object), table, image_beside(path, path.stem))
     return labels
 
@@ -82,7 +89,7 @@ def _check_length(fields: list[str], wanted: int) -> None:
 
 
 def _add_row(labels: RawLabels, camera: Camera, fields: list[str], track: int | None) -> None:
-    *rectangle, height, width, length, x, y, z, rotation_y = (number(field) for field in fields[4:_OBJECT_FIELDS])
+    *rectangle, height, width, length, x, y, z, rotation_y = (number(field) for field in fields[4:OBJECT_FIELDS])
     if fields[0].lower() == "dontcare":
         labels.dont_care.append(tuple(rectangle))
         return

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from pathlib import Path
 
+from edgekit_runtime import EdgekitError
+
 from .files import blame, number, read_rows, whole_number
 from .frame_labels import RawLabels, check_radians, label_box, labels_of_scans
-from .scans import scan_name
-from .selection import name_key
+from .kitti_labels import OBJECT_FIELDS, field_count, files_of_scans
 from .timeline import Timeline
 from .titles import Titles, find_titles
 
@@ -23,7 +24,12 @@ _BOX_FIELDS = 8  # x y z length width height yaw class
 
 
 def label_titles(path: Path) -> Titles | None:
-    return find_titles(path, _ROLES, _ROLES.keys() - {"track"})
+    """None for a file that does not title a box's centre, such as KITTI's."""
+    titles = find_titles(path, _ROLES, {*"xyz"})
+    missing = [role for role in _ROLES if titles and role != "track" and role not in titles.columns]
+    if missing and field_count([path]) < OBJECT_FIELDS and path.suffix.lower() != ".txt":
+        raise EdgekitError(f"{path}: has no column titled {', '.join(missing)}")
+    return None if missing else titles
 
 
 def read_label_table(path: Path, titles: Titles, timeline: Timeline) -> list[RawLabels | None]:
@@ -38,13 +44,11 @@ def read_label_table(path: Path, titles: Titles, timeline: Timeline) -> list[Raw
 
 
 def are_box_files(files: list[Path]) -> bool:
-    return len(next((fields for file in files for _, fields in read_rows(file)), [])) == _BOX_FIELDS
+    return field_count(files) == _BOX_FIELDS
 
 
 def read_box_files(files: list[Path], timeline: Timeline) -> list[RawLabels | None]:
-    by_name = {name_key(file.stem): file for file in files}
-    matched = (by_name.get(name_key(scan_name(scan))) for scan in timeline.paths)
-    return [_read_boxes(file) if file else None for file in matched]
+    return [_read_boxes(file) if file else None for file in files_of_scans(files, timeline)]
 
 
 def _read_boxes(path: Path) -> RawLabels:

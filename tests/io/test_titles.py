@@ -116,6 +116,12 @@ def test_a_yaw_in_degrees_is_refused(make_scans, tmp_path, name, text):
         read_labels(tmp_path / name, open_recording(make_scans([0])))
 
 
+def test_a_missing_column_is_named(make_scans, tmp_path):
+    (tmp_path / "l.csv").write_text("frame,label,x,y,z,l,w,h\n0,car,12,3,-1,4,2,1.5\n")
+    with pytest.raises(EdgekitError, match="no column titled yaw"):
+        read_labels(tmp_path / "l.csv", open_recording(make_scans([0])))
+
+
 @pytest.mark.parametrize(("name", "save"), [("x.npy", np.save), ("x.npz", np.savez)])
 def test_a_models_only_input_needs_no_name(tmp_path, name, save):
     port = {"name": "image", "dtype": "float32", "shape": [3], "count": None}
