@@ -33,7 +33,7 @@ def read_titled_poses(path: Path) -> Iterator[tuple[str, int | None, np.ndarray]
     has_quaternion = titles.columns.keys() >= set(_QUATERNION)
     if not has_quaternion and any(titles.columns[angle][1] not in ("rad", "deg") for angle in _ANGLES):
         raise EdgekitError(f"{path}: the angles have no unit; title them as roll_rad or roll_deg, and so on")
-    if "time" not in titles.columns and titles.count == 8:
+    if "time" not in titles.columns and titles.width == 8:
         titles.columns["time"] = min(set(range(8)) - {column for column, _ in titles.columns.values()}, default=0), ""
     for place, cells in titles.rows(path):
         with blame(place):

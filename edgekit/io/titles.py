@@ -28,7 +28,7 @@ class Cell(NamedTuple):
 
 class Titles(NamedTuple):
     separator: str  # "" if each row shows its own
-    count: int
+    width: int  # in columns
     columns: dict[str, tuple[int, str]]  # by role: the place and the unit
 
     def rows(self, path: Path) -> Iterator[tuple[str, dict[str, Cell]]]:
@@ -40,8 +40,8 @@ class Titles(NamedTuple):
                 found = [cells[column] for column, _ in self.columns.values() if column < len(cells)]
                 if not (in_body := in_body or not is_title(found)):
                     continue
-                if len(found) < len(self.columns) or any(cells[self.count :]):
-                    raise ValueError(f"{len(cells)} values, but the title row has {self.count}")
+                if len(found) < len(self.columns) or any(cells[self.width :]):
+                    raise ValueError(f"{len(cells)} values, but the title row has {self.width}")
             yield place, {role: Cell(cells[column], unit) for role, (column, unit) in self.columns.items()}
 
 
