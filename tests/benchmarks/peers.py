@@ -12,6 +12,7 @@ import torch
 from edgekit.models.centerpoint import CenterPoint
 from edgekit.models.rapidlidar_weights import read_completion_weights
 from edgekit.models.weights import load_weights
+from edgekit_export.optimizer_rules import without_slow_rules
 from edgekit_export.reference import reference_session
 from edgekit_export.torch_export import OPSET
 from edgekit_runtime.completion_stages import draw_queries, model_inputs
@@ -169,7 +170,8 @@ def _completion(recipe, scan):
     def exported(threads):
         if recipe.weights not in _plain_exports:
             options = {"input_names": list(feeds), "opset_version": OPSET, "verbose": False}
-            _plain_exports[recipe.weights] = torch.onnx.export(model, tensors, **options).model_proto
+            with without_slow_rules():
+                _plain_exports[recipe.weights] = torch.onnx.export(model, tensors, **options).model_proto
         return functools.partial(onnx_runtime(_plain_exports[recipe.weights], threads), feeds)
 
     return lambda threads: {ORT: exported(threads), PYTORCH: pytorch(lambda: model(*tensors), threads)}

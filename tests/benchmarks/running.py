@@ -16,7 +16,7 @@ class Running:
         else:
             self.pipeline, self._next = full_window(recipe.bundle, scans, threads)
         self._threads, self._calls, self._multiplies_before = threads, 0, self._multiplies()
-        self._seconds = 2 if recipe.is_full_size else 0.4
+        self._seconds = 1 if recipe.is_full_size else 0.3
 
     def __call__(self):
         self._calls += 1

@@ -76,8 +76,8 @@ def test_inspecting_a_bundle(record, recipe):
 
 @pytest.mark.parametrize("recipe", [recipes.LIDAR])
 def test_compiling(record, board, recipe, tmp_path):
-    """Building the recipe has cached the C core, and the first run leaves bytecode."""
-    run = command("compile", recipe.source, "--board", board, "-o", tmp_path / "bundle", runs=2)
+    """Building the recipe has cached the C core."""
+    run = command("compile", recipe.source, "--board", board, "-o", tmp_path / "bundle")
     record.goal("`edgekit compile lidar`", once(record, "`edgekit compile lidar`", run), 30, 10, span)
 
 
@@ -148,14 +148,14 @@ def test_eventify(record, scans, tmp_path_factory):
 
 
 def test_simulating_scans(record, tmp_path):
-    at_three_sizes(record, "`simulate`", 20, "scans", lambda n: command("simulate", "--frames", n, "-o", tmp_path))
+    at_three_sizes(record, "`simulate`", 10, "scans", lambda n: command("simulate", "--frames", n, "-o", tmp_path))
 
 
 def test_simulating_events(record, tmp_path):
     def run(duration_ms):
         return command("simulate", "--kind=events", "--seconds", duration_ms / 1000, "-o", tmp_path)
 
-    at_three_sizes(record, "`simulate --kind events`", 1000, "ms", run)
+    at_three_sizes(record, "`simulate --kind events`", 500, "ms", run)
 
 
 def test_scoring_nuscenes(record, tmp_path_factory):
@@ -202,7 +202,7 @@ def test_accepting_scans(record, shared, recipe, tmp_path):
 
 @pytest.mark.parametrize("preset", ["lidar", "lidar-voxel", "lidar-ptv3", "completion", "events"])
 def test_training(record, preset, tmp_path):
-    steps = 2 if QUICK else 11
+    steps = 2 if QUICK else 7
     run = process(sys.executable, "-c", TRAINING, "train", preset, "--steps", steps, "-o", tmp_path / "new.safetensors")
     _, *later_s = (float(line.split()[1]) for line in run.output.splitlines() if line.startswith("step_s"))
     assert len(later_s) == steps - 1

@@ -118,5 +118,6 @@ def test_recovery_after_a_burst(record, recipe, pedro_at):
     replay = EventReplay(Replayer(recipe.bundle), PEDRO, budget_us=200)
     requests = periodic_requests(stretches([events], PEDRO.size), 1000)
     after = [result.status == "on_time" for result in replay.results(requests) if result.t_us > 600_000]
-    back_ms = next(ms for ms in range(len(after)) if all(after[ms : ms + 20]))
+    back_ms = next((ms for ms in range(len(after) - 20) if all(after[ms : ms + 20])), None)
+    assert back_ms is not None, "it was never on time for 20 ms in a row; is the core free?"
     record.goal("Back on time after a burst, within", (back_ms + 1) / 1000, 0.1, 0.01, span)

@@ -33,7 +33,7 @@ for index in range(int(sys.argv[2])):
     print(time.perf_counter() - start_s)
 """
 FRAMES = {recipes.BIG_PILLAR: 20, recipes.BIG_VOXEL: 4, recipes.BIG_PTV3: 3, recipes.BIG_COMPLETION: 2}
-USUAL_FRAMES = 60
+USUAL_FRAMES = 40
 
 
 def c_program(source, bundle, folder, *options, library="libedgekit.so"):

@@ -27,6 +27,8 @@ RATIOS = {
     recipes.BIG_PTV3: (1.5, 3),
     BIG_COMPLETION: (3, 5),
 }
+# The others take up to a minute a call, and are left to the long run.
+FASTEST_PEER = {recipes.BIG_PTV3: PYTORCH, BIG_COMPLETION: ORT}
 
 
 @pytest.mark.parametrize(
@@ -38,8 +40,8 @@ def test_against_peers(record, scans, recipe):
         ours = Running(recipe, threads, scans)
         peers = peers or peers_of(recipe, ours.pipeline, scans)
         calls = peers(threads)
-        if recipe == BIG_COMPLETION:  # eager PyTorch takes a minute, and has a benchmark of its own
-            calls = {ORT: calls[ORT]}
+        if recipe in FASTEST_PEER:
+            calls = {FASTEST_PEER[recipe]: calls[FASTEST_PEER[recipe]]}
         cells, ratio, seconds = ours.race(calls)
         del calls  # the peers hold gigabytes
         ours_s[threads] = seconds["edgekit"]
@@ -54,11 +56,15 @@ def test_against_peers(record, scans, recipe):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("recipe", [BIG_COMPLETION])
-def test_against_eager_pytorch(record, scans, recipe):
+@pytest.mark.parametrize("recipe", FASTEST_PEER)
+def test_against_the_slower_peers(record, scans, recipe):
     ours = Running(recipe, 1, scans)
-    _, ratio, _ = ours.race({PYTORCH: peers_of(recipe, ours.pipeline, scans)(1)[PYTORCH]})
-    record.goal(f"{recipe.name} against eager PyTorch \N{DAGGER}", ratio, 10, 15)
+    calls = peers_of(recipe, ours.pipeline, scans)(1)
+    del calls[FASTEST_PEER[recipe]]
+    cells, ratio, _ = ours.race(calls)
+    record("slower", {"Model": recipe.name}, {column: cells[column] for column in ("edgekit", "Peers", "Ratio")})
+    if recipe == BIG_COMPLETION:
+        record.goal(f"{recipe.name} against eager PyTorch \N{DAGGER}", ratio, 10, 15)
 
 
 def test_eventifier(record, scans):

@@ -8,7 +8,7 @@ from edgekit.io import open_recording, read_labels
 from edgekit.sim import write_drive
 from tests.benchmarks.figures import THREADS, span, times
 from tests.benchmarks.peers import peers_of
-from tests.benchmarks.recipes import BIG_PILLAR, FRAME_PRESETS, FULL, FULL_SIZE, INT8_PILLAR, RESNET
+from tests.benchmarks.recipes import BIG_PILLAR, FRAME_PRESETS, FULL, FULL_SIZE, INT8_PILLAR, LIDAR, RESNET
 from tests.benchmarks.running import Running
 from tests.benchmarks.test_accuracy import argoverse, kitti_drive, kitti_objects
 
@@ -39,9 +39,9 @@ def compare(record, plain, reduced, scans=None):
     [
         *pairs([*FRAME_PRESETS, BIG_PILLAR], "int8"),
         (BIG_PILLAR, INT8_PILLAR),
-        *pairs(FRAME_PRESETS, "fp16"),
+        *pairs([LIDAR], "fp16"),
         *pairs([FULL, *FULL_SIZE[1:]], "int8", pytest.mark.long),
-        *pairs([FULL, *FULL_SIZE], "fp16", pytest.mark.long),
+        *pairs([*FRAME_PRESETS[1:], FULL, *FULL_SIZE], "fp16", pytest.mark.long),
     ],
 )
 def test_scans(record, scans, plain, reduced):

@@ -4,8 +4,8 @@ import pytest
 
 from tests.benchmarks.drives import resampled
 from tests.benchmarks.figures import times
-from tests.benchmarks.peers import peers_of
-from tests.benchmarks.recipes import FRAME_PRESETS, PLAIN, RESIZED, roomy
+from tests.benchmarks.peers import ORT, peers_of
+from tests.benchmarks.recipes import FRAME_PRESETS, PLAIN, PTV3, RESIZED, VOXEL, roomy
 from tests.benchmarks.running import Running
 
 
@@ -14,7 +14,10 @@ def compare(record, name, cases):
     results = {}
     for words, recipe, scans in cases:
         ours = Running(recipe, 1, scans)
-        results[words] = ours.race(peers_of(recipe, ours.pipeline, scans)(1))
+        peers = peers_of(recipe, ours.pipeline, scans)(1)
+        if recipe.base in (VOXEL, PTV3):
+            peers.pop(ORT, None)  # it takes ten seconds a call
+        results[words] = ours.race(peers)
     usual_s = results[cases[1][0]][2]["edgekit"]
     for words, (cells, _, seconds) in results.items():
         record(
