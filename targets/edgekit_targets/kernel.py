@@ -183,6 +183,13 @@ class KernelBuilder:
     def load(self, buffer: Buffer, at: Dim, lanes: int = 1) -> Expr:
         return tirx.BufferLoad(buffer, [self._span(at, lanes)])
 
+    def reduce_lanes(self, vector: Expr, combine: Callable[[Expr, Expr], Expr] = tirx.Add) -> Expr:
+        """By halves, so in few steps and in one order."""
+        vector = self.let(vector)
+        while width := vector.ty.dtype.lanes // 2:
+            vector = self.let(combine(*(tirx.Shuffle([vector], list(range(at, at + width))) for at in (0, width))))
+        return vector
+
     def prefetch(self, buffer: Buffer, at: Dim) -> None:
         """Into the second-level cache."""
         address = tirx.address_of(self.load(buffer, at))

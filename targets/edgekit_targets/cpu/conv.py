@@ -64,19 +64,23 @@ class ConvSchedule:
 
     @contextlib.contextmanager
     def batches(self) -> Iterator[tuple[Expr, Expr, Expr]]:
-        """Yields the batch's first unit, its number of units and the item's share of the channels."""
-        b, batch = self.b, self.tiling.batch
-        count = ceil_div(self.unit_count, batch)
-        with b.work() as item:
-            share, number = unravel(item, [self.tiling.splits, count])
+        """Yields the batch's first unit, its number of units and its first item. A range of items that holds several
+        shares of one batch prepares it once."""
+        b, batch, splits = self.b, self.tiling.batch, self.tiling.splits
+        start, end = tirx.truncdiv(b.integer("begin"), splits), tirx.truncdiv(b.integer("end") + splits - 1, splits)
+        with b.loop(end - start, start) as number:
             first = b.let(number * batch)
             self._locate(first)
-            yield first, b.let(tirx.min(self.unit_count - first, batch)), b.let(share)
+            yield first, b.let(tirx.min(self.unit_count - first, batch)), b.let(number * splits)
 
-    def blocks(self, share: Expr) -> contextlib.AbstractContextManager[Expr]:
-        """The loop over this share's blocks of output channels."""
-        count = self.phases * self.phase_blocks // self.tiling.splits
-        return self.b.loop(count, share * count)
+    def blocks(self, first_item: Expr) -> contextlib.AbstractContextManager[Expr]:
+        """The loop over the blocks of output channels in the range's shares of a batch."""
+        b, splits = self.b, self.tiling.splits
+        count = self.phases * self.phase_blocks // splits
+        if splits == 1:
+            return b.loop(count)
+        start, end = tirx.max(b.integer("begin") - first_item, 0), tirx.min(b.integer("end") - first_item, splits)
+        return b.loop((end - start) * count, start * count)
 
     def finish(self, kind: str) -> Call:
         items = self.tiling.splits * ceil_div(self.unit_count, self.tiling.batch)

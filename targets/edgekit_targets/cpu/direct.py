@@ -31,10 +31,10 @@ class DirectSchedule(ConvSchedule):
 
     def build(self) -> Call:
         b, rows = self.b, self.tiling.rows
-        with self.batches() as (first, count, share):
+        with self.batches() as (first, count, item):
             groups = b.let(ceil_div(count, rows))
             self.prepare(groups)
-            with self.blocks(share) as block, b.loop(groups) as group:
+            with self.blocks(item) as block, b.loop(groups) as group:
                 phase, channel_block = unravel(block, [self.phases, self.phase_blocks])
                 within = unravel(phase, [window.upscale for window in self.conv.windows])
                 with b.loop(rows, group * rows) as slot:

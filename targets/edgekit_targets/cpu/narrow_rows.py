@@ -10,7 +10,7 @@ from ..expr import Dim, Expr, ceil_div, float32, round_up
 from ..functions import ROUNDING_SHIFT
 from ..kernel import Buffer, KernelBuilder
 from .arithmetic import Arithmetic, intrinsic
-from .pairing import own_signs, sum_of_lanes, with_own_pairs
+from .pairing import own_signs, with_own_pairs
 
 CHUNK = 16  # floats that are narrowed together; up to so many may be read and written past a row's end
 LEAST_PEAK = int(np.float32(1e-30).view(np.int32))  # keeps a row of zeros from dividing by zero
@@ -100,7 +100,7 @@ def close_row(b: KernelBuilder, arithmetic: Arithmetic, target: Buffer, start: E
         b.store(total, 0, with_own_pairs(b.load(total, 0, CHUNK), values, b.load(signs, at, CHUNK)))
 
     _each_chunk(b, depth, add)
-    b.store(target, start + depth, sum_of_lanes(b, b.load(total, 0, CHUNK)))
+    b.store(target, start + depth, b.reduce_lanes(b.load(total, 0, CHUNK)))
 
 
 def narrow_scratch(b: KernelBuilder, arithmetic: Arithmetic, size: int) -> Buffer:

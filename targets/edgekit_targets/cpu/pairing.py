@@ -57,11 +57,3 @@ def with_own_pairs(total: Expr, values: Expr, signs: Expr) -> Expr:
 
 def own_signs(b: KernelBuilder, depth: int) -> Buffer:
     return b.constant(signs_of(depth) * -0.5)  # each pair is met twice
-
-
-def sum_of_lanes(b: KernelBuilder, vector: Expr) -> Expr:
-    vector = b.let(vector)
-    while width := vector.ty.dtype.lanes // 2:
-        low, high = (tirx.Shuffle([vector], list(range(first, first + width))) for first in (0, width))
-        vector = b.let(low + high)
-    return vector

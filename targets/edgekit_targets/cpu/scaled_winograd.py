@@ -10,7 +10,7 @@ from ..expr import Expr, float32, round_up
 from ..kernel import Call
 from ..operators import Conv
 from .narrow_rows import Peak, Piece, gain_of, narrow_scratch, row_pitch, write_narrow
-from .pairing import own_signs, sum_of_lanes, with_own_pairs
+from .pairing import own_signs, with_own_pairs
 from .winograd import WinogradSchedule, odd_lines
 
 
@@ -69,7 +69,7 @@ class PairedWinogradSchedule(WinogradSchedule):
         super().prepare(slot)
         with b.loop(self.products) as product:
             end = product * self.input_pitch + slot * self.row_pitch + self.depth
-            b.store(self.inputs, end, sum_of_lanes(b, b.load(self.own_pairs, product * lanes, lanes)))
+            b.store(self.inputs, end, b.reduce_lanes(b.load(self.own_pairs, product * lanes, lanes)))
 
     def hooks(self, channel: Expr) -> tuple[Callable[[Expr], Expr], Callable[[Expr, Expr], None]]:
         b, lanes, factors = self.b, self.b.lanes, self.weights.packed.factors

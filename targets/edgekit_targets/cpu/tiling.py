@@ -112,22 +112,23 @@ def _candidates(
             cycles += batches * passes * max(0, held_bytes - 0.6 * l2_bytes) / L3_BYTES_PER_CYCLE
             cycles += batches * passes * max(0, held_bytes - 3 * l2_bytes) / COLD_BYTES_PER_CYCLE
             cycles += batches * products * ceil_div(batch, lanes) * LOCATE_CYCLES
-            for splits in _splits(conv, winograd, batches, blocks, wide, board.cores):
-                moved = winograd * units * products * (splits * ceil_div(depth, lanes) + ceil_div(channels, lanes))
-                total = cycles + splits * narrowing + moved * (2.5 if held_bytes < board.l1_kib * 1024 else 3.5)
+            for splits in _splits(conv, winograd or narrow, batches, blocks, wide, board.cores):
+                repeats = (1 + splits) / 2  # one thread prepares a batch once
+                moved = winograd * units * products * (repeats * ceil_div(depth, lanes) + ceil_div(channels, lanes))
+                total = cycles + repeats * narrowing + moved * (2.5 if held_bytes < board.l1_kib * 1024 else 3.5)
                 # Between near equals, the one that two threads share evenly wins.
                 items = splits * (1 if conv.scatter else batches)
                 yield total * (1 + 0.15 * (items % 2) / items), Tiling(tile, rows, vectors, batch, splits, paired)
 
 
-def _splits(conv: Conv, winograd: bool, batches: int, blocks: int, wide: bool, cores: int | None) -> list[int]:
-    """Few batches cannot keep threads busy, so their channels are split, which repeats the input transform."""
+def _splits(conv: Conv, prepares: bool, batches: int, blocks: int, wide: bool, cores: int | None) -> list[int]:
+    """Few batches cannot keep threads busy, so their channels are split, and each thread prepares the inputs."""
     if conv.scatter:  # its targets are split instead
         return list(range(1, WIDE_ITEMS + 1)) if wide else [min(cores or 2, MOST_SCATTER_ITEMS)]
     if wide:
         most = ceil_div(WIDE_ITEMS, batches)
     else:
-        most = ceil_div(2 if winograd else WANTED_ITEMS, batches) if batches < 4 else 1
+        most = ceil_div(2 if prepares else WANTED_ITEMS, batches) if batches < 4 else 1
     even = [n for n in range(1, most + 1) if blocks % n == 0]
     return even if wide else even[-1:]
 

@@ -101,11 +101,11 @@ class WinogradSchedule(ConvSchedule):
         self.weights = weights = self.pack(
             transformed.reshape(1, self.products, self.depth, self.channels), input_sizes
         )
-        with self.batches() as (first, count, share):
+        with self.batches() as (first, count, item):
             groups = b.let(ceil_div(count, self.tiling.rows))
             with b.loop(groups * self.tiling.rows) as slot:
                 self.prepare(slot)
-            with self.blocks(share) as block:
+            with self.blocks(item) as block:
                 with b.loop(self.products) as product, b.loop(groups) as group:
                     self.prefetch_group(block, product, group)
                     self.multiply_group(weights, block, product, group)
