@@ -1,5 +1,6 @@
 """The rewrites that come before layouts on any board, in their order."""
 
+from .broadcast_sources import multiply_broadcasts_once
 from .fusion import fuse
 from .gather_gemms import find_gather_gemms
 from .scatter_gemms import fuse_dense_scatters
@@ -13,6 +14,7 @@ def rewrite_graph(planner: Planner) -> None:
     graph, board = planner.graph, planner.board
     find_gather_gemms(graph, board)
     fuse(graph)
+    multiply_broadcasts_once(graph)
     sink_gathers(planner)
     widen_thin_convs(graph)
     skip_tiles(planner)

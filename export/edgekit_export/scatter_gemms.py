@@ -2,7 +2,7 @@
 
 from edgekit_targets.board import Board
 from edgekit_targets.expr import substitute, used
-from edgekit_targets.operators import Conv, Operator, Scatter, SparseConv, Stage, Window
+from edgekit_targets.operators import Conv, Operator, Scatter, SparseConv, Stage
 from edgekit_targets.tensor import Tensor, tensors_in
 
 from .fusion import absorb, can_follow
@@ -38,8 +38,7 @@ def fuse_scatter(
         if not isinstance(conv, Conv) or isinstance(conv, SparseConv) or conv.units or readers[tensor] != [op]:
             continue
         update = Stage(Tensor(op.name, list(op.domain.values())), axes, op.body)
-        is_gemm = all(window == Window(window.size, window.size) for window in conv.windows)
-        if is_gemm and can_follow(conv, update) and op.index[1].same_as(axes[conv.channel_axis]):
+        if conv.is_pointwise and can_follow(conv, update) and op.index[1].same_as(axes[conv.channel_axis]):
             absorb(conv, update)
             op.index = tuple(substitute(i, dict(zip(axes, conv.axes, strict=True))) for i in op.index)
             op.domain, op.body, conv.scatter = dict(zip(conv.axes, conv.output.shape, strict=True)), conv.result, op

@@ -7,7 +7,7 @@ from typing import Any
 
 from tvm import tirx
 
-from .expr import Dim, Expr, Load, Ranges, Var, as_dim, ceil_div, find, new_var
+from .expr import Dim, Expr, Load, Ranges, Var, as_dim, ceil_div, find, new_var, same
 from .tensor import Array, Count, Tensor, capacity, count_of, ranges_of, tensors_in
 
 COMBINERS: dict[str, Callable[[Expr, Expr], Expr]] = {
@@ -235,6 +235,11 @@ class Conv(Operator):
 
     def change_expressions(self, change: Callable[[Expr], Expr]) -> None:
         self.epilogue = change(self.epilogue)
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Each position reads only its own inputs."""
+        return all(w == Window(w.size, w.positions) and same(w.size, w.positions) for w in self.windows)
 
     @property
     def is_narrow(self) -> bool:

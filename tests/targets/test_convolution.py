@@ -73,3 +73,14 @@ def test_a_relu_passes_nan_on(tmp_path):
     m.output(m.conv(x, 4, 4))
     pipeline = m.compile_and_check(tmp_path)
     assert np.isnan(pipeline.run({x: np.full((1, 4, 6, 6), np.nan)})[m.outputs[0]]).all()
+
+
+def test_what_all_positions_share_is_multiplied_once(tmp_path):
+    m = Model()
+    points, image = m.input((2, 50, 5)), m.input((1, 7, 6, 9))
+    pooled = m.op("Expand", m.op("ReduceMax", points, [1]), [1, 50, 1])
+    m.output(m.op("Relu", m.op("MatMul", m.op("Concat", points, pooled, points, axis=2), m.normal(15, 20))))
+    context = m.op("Tile", m.op("GlobalAveragePool", image), [1, 1, 6, 9])
+    m.output(m.conv(m.op("Concat", context, image, axis=1), 14, 3, (1, 1)))
+    products = [name.split()[-1] for name in m.compile_and_check(tmp_path).kernels if "direct" in name]
+    assert sorted(products) == ["10>20", "5>20", "7>3", "7>3"]
