@@ -15,7 +15,7 @@ from .register_tile import register_tiles, step_cycles
 from .winograd_math import supports, transforms
 
 L3_BYTES_PER_CYCLE = 20
-COLD_BYTES_PER_CYCLE = 9  # weights are evicted between frames
+COLD_BYTES_PER_CYCLE = 7  # weights are evicted between frames
 CALL_CYCLES = 8
 LOCATE_CYCLES = 8  # a vector of the offset table
 NARROW_CYCLES, PEAK_CYCLES, SCALE_CYCLES = 2, 5, 0.5  # for a vector of inputs; a row; a vector of sums
@@ -118,7 +118,7 @@ def _candidates(
                 total = cycles + repeats * narrowing + moved * (2.5 if held_bytes < board.l1_kib * 1024 else 3.5)
                 # Between near equals, the one that two threads share evenly wins.
                 items = splits * (1 if conv.scatter else batches)
-                yield total * (1 + 0.15 * (items % 2) / items), Tiling(tile, rows, vectors, batch, splits, paired)
+                yield total * (1 + 0.3 * (items % 2) / items), Tiling(tile, rows, vectors, batch, splits, paired)
 
 
 def _splits(conv: Conv, prepares: bool, batches: int, blocks: int, wide: bool, cores: int | None) -> list[int]:
