@@ -67,9 +67,10 @@ def multiplies_of(conv: Conv, tile: tuple[int, ...]) -> int:
 
 
 def candidates(
-    conv: Conv, board: Board, tile: tuple[int, ...], units: int, wide: bool = False, below: float = math.inf
+    conv: Conv, board: Board, tile: tuple[int, ...], units: int, wide: bool = False, below: float | None = None
 ) -> Iterator[tuple[float, Tiling]]:
-    """Each register tile and batch for one algorithm, with its cycles. It may leave out those not `below`."""
+    """Each register tile and batch for one algorithm, with its cycles. With `below`, only the cheapest is sure to be
+    among them, if it is cheaper than that."""
     yield from _candidates(conv, board, tile, units, wide, below, paired=False)
     ragged = max(tile) > 1 and any(source.extents[conv.channel_axis] % board.vector_lanes for source in conv.sources)
     if board.separate_adders and not (conv.scatter or ragged):
@@ -78,7 +79,7 @@ def candidates(
 
 
 def _candidates(
-    conv: Conv, board: Board, tile: tuple[int, ...], units: int, wide: bool, below: float, paired: bool
+    conv: Conv, board: Board, tile: tuple[int, ...], units: int, wide: bool, below: float | None, paired: bool
 ) -> Iterator[tuple[float, Tiling]]:
     arithmetic, narrow = arithmetic_of(conv.precision, board, paired), conv.is_narrow or paired
     (phases, _, _, channels), (products, depth) = conv.weights.shape, _products(conv, tile, narrow)
@@ -91,7 +92,7 @@ def _candidates(
     narrowing = narrow * units * products * (ceil_div(depth, lanes) * NARROW_CYCLES + PEAK_CYCLES)
     narrowing *= PAIRING_CYCLES[winograd] if paired else 1
     least_moved = winograd * units * products * (ceil_div(depth, lanes) + ceil_div(channels, lanes))
-    for rows, vectors in register_tiles(board, most_rows, arithmetic=arithmetic):
+    for rows, vectors in reversed(list(register_tiles(board, most_rows, arithmetic=arithmetic))):
         width = vectors * lanes
         blocks, panel_bytes = phases * ceil_div(channels, width), arithmetic.weight_bytes * depth * width
         weight_bytes = blocks * products * panel_bytes
@@ -99,7 +100,8 @@ def _candidates(
         scaling = PAIRED_SCALE_CYCLES if paired else narrow * SCALE_CYCLES
         ending = rows * vectors * (1 + scaling) + CALL_CYCLES if winograd or narrow else rows
         register_tile = products * (arithmetic.words(depth) * step + ending)
-        if ceil_div(units, rows) * blocks * register_tile + narrowing + 2.5 * least_moved >= below:
+        least = math.hypot(ceil_div(units, rows) * blocks * register_tile, weight_bytes / COLD_BYTES_PER_CYCLE)
+        if below is not None and least + narrowing + 2.5 * least_moved >= below:
             continue
         for batch in _batches(units, rows, wide):
             batches = ceil_div(units, batch)
@@ -118,7 +120,9 @@ def _candidates(
                 total = cycles + repeats * narrowing + moved * (2.5 if held_bytes < board.l1_kib * 1024 else 3.5)
                 # Between near equals, the one that two threads share evenly wins.
                 items = splits * (1 if conv.scatter else batches)
-                yield total * (1 + 0.3 * (items % 2) / items), Tiling(tile, rows, vectors, batch, splits, paired)
+                total *= 1 + 0.3 * (items % 2) / items
+                below = below and min(below, total)
+                yield total, Tiling(tile, rows, vectors, batch, splits, paired)
 
 
 def _splits(conv: Conv, prepares: bool, batches: int, blocks: int, wide: bool, cores: int | None) -> list[int]:
@@ -142,7 +146,10 @@ def unit_count(conv: Conv, tile: tuple[int, ...], share: float) -> int:
 def cheapest_by_tile(conv: Conv, board: Board, largest_tile: int = MAX_TILE) -> dict[tuple[int, ...], float]:
     """The cycles of each algorithm at its best."""
     tiles = algorithms(conv, largest_tile)
-    costs = {tile: [cost for cost, _ in candidates(conv, board, tile, unit_count(conv, tile, 1.0))] for tile in tiles}
+    costs = {
+        tile: [cost for cost, _ in candidates(conv, board, tile, unit_count(conv, tile, 1.0), below=math.inf)]
+        for tile in tiles
+    }
     return {tile: min(cycles) for tile, cycles in costs.items() if cycles}
 
 
