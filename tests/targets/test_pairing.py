@@ -1,6 +1,7 @@
 """Paired products add inputs to weights, so they are checked where those differ most in size."""
 
 import numpy as np
+from onnx import TensorProto
 
 from edgekit_targets.cpu import spaces
 from tests.export.test_gather_gemms import random_map, sparse_conv
@@ -21,6 +22,8 @@ def test_paired_products_keep_the_precision_of_plain_ones(tmp_path, monkeypatch)
     weights[7], weights[:, 9] = 0, 0
     x, selection = m.input(rows.astype(np.float32)), np.eye(depth, dtype=np.float32)[:, ::-1]
     m.output(m.op("MatMul", x, weights), m.op("MatMul", x, selection))
+    marks = m.input((m.rng.random((9, depth)) < 0.5).astype(np.float32))
+    m.output(m.op("Cast", m.op("MatMul", marks, m.rng.choice([1.0, 2.0, -0.5], (depth, 64))), to=TensorProto.INT32))
     m.output(sparse_conv(m, m.input((300, 37), "rows"), m.input(random_map(m.rng, 300, 9, 300), "rows"), 37, 83))
     image = m.op("Concat", m.input((1, 21, 13, 9)), m.input((1, 19, 13, 9)), axis=1)
     m.output(m.conv(m.op("Concat", m.conv(image, 40, 32), m.input((1, 16, 13, 9)), axis=1), 48, 50))

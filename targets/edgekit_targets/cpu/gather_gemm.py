@@ -21,6 +21,7 @@ from .tiling import MAX_POINTER_ROWS, PAIRED_SCALE_CYCLES
 
 GROUPS_AHEAD, PREFETCHED_BYTES = 2, 128  # the processor fetches the rest of a longer row by itself
 NARROWED_ROWS = 64  # in a work item
+MIN_PAIRED_DEPTH = 96  # shorter rows wait to be gathered
 PAIR_CYCLES = 1.5  # to unpack one, apart from adding its sums to the tile's
 
 
@@ -36,7 +37,7 @@ def choose_pair_tiling(conv: SparseConv, board: Board) -> Tiling:
 
     options = [
         Tiling((1,), *tile, PAIR_TILE, 1, paired)
-        for paired in {False, may_pair(board, conv.precision, conv.weights)}
+        for paired in {False, depth >= MIN_PAIRED_DEPTH and may_pair(board, conv.precision, conv.weights)}
         for tile in register_tiles(board, MAX_POINTER_ROWS, arithmetic=arithmetic_of(conv.precision, board, paired))
     ]
     return min(options, key=cycles)

@@ -17,14 +17,16 @@ from ..tensor import Array
 SIGNS = (1, 1, -1, -1, 0, 0)
 ROW_PEAK = 4.0  # a usual row then has the size of the weights
 MIN_DEPTH, MAX_ZERO_SHARE = 32, 0.2
+STEP = 2**-8  # weights that are all multiples of it were not learnt
 
 
 def may_pair(board: Board, precision: str, weights: Array) -> bool:
-    """An output gets rounding errors from all of its row, so it should depend on all of it. Products that select or
-    keep groups apart stay exact."""
+    """An output gets rounding errors from all of its row, so it should depend on all of it. Products that select,
+    count or keep groups apart stay exact."""
     if not board.separate_adders or precision != "fp32" or weights.shape[2] < MIN_DEPTH:
         return False
-    return bool(np.count_nonzero(weights != 0) >= (1 - MAX_ZERO_SHARE) * weights.size)
+    dense = np.count_nonzero(weights != 0) >= (1 - MAX_ZERO_SHARE) * weights.size
+    return bool(dense and np.isfinite(weights).all() and np.any(weights[0, 0] != np.round(weights[0, 0] / STEP) * STEP))
 
 
 def signs_of(depth: int) -> Array:
