@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import torch
 
 from edgekit.compile import compile_bundle
 from edgekit.io import open_events, open_recording
@@ -18,6 +19,7 @@ from tests.evt_streams import evt2_words, evt3_words
 from tests.kitti_data import write_frames
 from tests.nuscenes_data import DataSet
 from tests.onnx_models import Model
+from tests.ssla_weights import seeded_model
 
 
 def share(source, destination):
@@ -46,6 +48,7 @@ def write_events(folder):
     np.asarray(evt3_words(events[:3000]), "<u2").tofile(folder / "camera.evt3")
     write_dat(folder / "gen1/train/a_td.dat", events[(events["x"] < 304) & (events["y"] < 240)])
     write_gen1_boxes(folder / "gen1/train/a_bbox.npy", [(200_000, 40, 96, 62, 38, 0)])
+    torch.save({"state_dict": seeded_model("S").state_dict()}, folder / "published.ckpt")
 
 
 def write_model(folder):
