@@ -55,6 +55,16 @@ def test_grouped_heads_on_a_grid_that_is_not_square(board, drive, tmp_path):
     assert_same_boxes_as_pytorch(tmp_path / "bundle", model, config, drive)
 
 
+def test_full_sweeps_need_no_eventifier_and_pillars_may_be_padded(drive, tmp_path):
+    settings = ["window.mode=NF", "window.clear_older_m=5", "detector.max_cell_points=20", "detector.empty_slots=true"]
+    config = load_pipeline("lidar", settings)
+    model = CenterPoint(config.detector).eval()
+    load_weights(model, config.detector.weights)
+    kernels = {name for _, name in compile_bundle("lidar", tmp_path, settings=settings)["kernels"]}
+    assert "pad_rows" in kernels and "window_eventify" not in kernels
+    assert_same_boxes_as_pytorch(tmp_path, model, config, drive[:2])
+
+
 def boxes_of(bundle, scans, **settings):
     with edgekit.load(bundle, **settings) as pipeline:
         return [pipeline.push_scan(*scan).boxes for scan in scans]

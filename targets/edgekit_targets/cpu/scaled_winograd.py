@@ -9,13 +9,21 @@ from ..board import Board
 from ..expr import Expr, float32, round_up
 from ..kernel import Call
 from ..operators import Conv
+from ..tensor import Array
+from .matrices import Matrices
 from .narrow_rows import Peak, Piece, gain_of, narrow_scratch, row_pitch, write_narrow
 from .pairing import own_signs, with_own_pairs
 from .winograd import WinogradSchedule, odd_lines
+from .winograd_rounding import rounded_together
 
 
 class NarrowWinogradSchedule(WinogradSchedule):
     """Each product's row is narrowed by its own peak."""
+
+    def pack(self, weights: Array, input_sizes: Array | None = None) -> Matrices:
+        if self.arithmetic.input_type == "int8":
+            weights = rounded_together(weights[0], self.y, self.x, self.arithmetic.weight_limit)[None]
+        return super().pack(weights, input_sizes)
 
     def allocate_inputs(self) -> None:
         b, batch, itemsize = self.b, self.tiling.batch, self.arithmetic.input_bytes
