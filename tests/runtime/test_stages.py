@@ -23,8 +23,9 @@ def new_window(library=None, sensor=SENSOR, **changes):
 
 
 @pytest.mark.parametrize("mode", ["NF", "1F+(N-1)T", "NT"])
-def test_the_window_holds_the_last_sweeps_in_the_newest_frame(library, mode):
-    rng, window = np.random.default_rng(0), new_window(InParts(library), sweeps=4, mode=mode)
+@pytest.mark.parametrize("clear_m", [0, 9])
+def test_the_window_holds_the_last_sweeps_in_the_newest_frame(library, mode, clear_m):
+    rng, window = np.random.default_rng(0), new_window(InParts(library), sweeps=4, mode=mode, clear_older_m=clear_m)
     eventifier, history, pose = Eventifier(16, 203, (-25.0, 3.0)), [], pose_of(4e5, 5e6)
     for frame in range(7):
         points, pose = yard(rng, int(rng.integers(1500, 2500))), pose @ random_pose(rng)
@@ -34,7 +35,8 @@ def test_the_window_holds_the_last_sweeps_in_the_newest_frame(library, mode):
             move = np.linalg.inv(pose) @ old_pose
             age = np.full(len(old), 0.1 * (frame - old_frame))
             rows = np.column_stack([old[:, :3] @ move[:3, :3].T + move[:3, 3], old[:, 3], age, events.deviation])
-            expected.append(rows if mode == "NF" or (mode != "NT" and old_frame == frame) else rows[events.mask])
+            kept = events.mask | (mode == "NF" or (mode != "NT" and old_frame == frame))
+            expected.append(rows[kept & ((old_frame == frame) | (abs(old[:, :2]).max(axis=1) >= clear_m))])
         np.testing.assert_allclose(window.push(points, pose, frame * 100_000), np.concatenate(expected), atol=1e-4)
         assert window.counts.sweeps == len(history)
 
