@@ -104,7 +104,7 @@ def _of_sizes(proto: onnx.NodeProto, node: Node) -> list[Array] | None:
     if node.kind in ON_SIZES:
         return [sizes(list(itertools.starmap(ON_SIZES[node.kind], pairs)), a.shape)]
     equal = list(itertools.starmap(_equal, pairs))
-    return None if None in equal else [np.reshape(equal, a.shape)]
+    return None if None in equal else [np.array(equal).reshape(a.shape)]
 
 
 def fold(proto: onnx.NodeProto, node: Node) -> list[Array] | None:

@@ -95,8 +95,8 @@ def _span(start: Dim, end: Dim, step: int, size: Dim) -> tuple[Dim, int, Dim]:
 def slice_(node: Node) -> Any:
     starts, ends, shape = node.setting(1, "starts"), node.setting(2, "ends"), node.shape
     axes, steps = node.setting(3, "axes", range(len(starts))), node.setting(4, default=[1] * len(starts))
-    parts = zip(axes, starts, ends, steps, strict=True)
-    return sliced(node, node.values[0], {axis % len(shape): _span(*part, shape[axis]) for axis, *part in parts})
+    spans = map(_span, starts, ends, steps, (shape[axis] for axis in axes))
+    return sliced(node, node.values[0], {axis % len(shape): span for axis, span in zip(axes, spans, strict=True)})
 
 
 def split(node: Node) -> list[Any]:
@@ -185,7 +185,7 @@ def eye_like(node: Node) -> Any:
     if not all(isinstance(size, int) for size in node.shape):
         raise ValueError("its size is a run-time count")
     dtype = onnx.helper.tensor_dtype_to_np_dtype(node.attrs["dtype"]) if "dtype" in node.attrs else node.dtype
-    return np.eye(*node.shape, node.attrs.get("k", 0), dtype)
+    return np.eye(node.shape[0], node.shape[1], node.attrs.get("k", 0), dtype)
 
 
 def trilu(node: Node) -> Any:

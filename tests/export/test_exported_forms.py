@@ -20,7 +20,7 @@ def opset_11(m):
     m.output(m.op("Softmax", x), m.op("LogSoftmax", x, axis=2), m.op("ReduceSum", x, axes=[1]))
     m.output(*m.op("Split", x, axis=1, split=[2, 3], outputs=2), m.op("ReduceL2", x, axes=[-1, 1], keepdims=0))
     rows = m.op("Unsqueeze", m.op("Gather", m.op("Shape", points := m.input((3, 8), count="rows")), 0), axes=[0])
-    m.output(m.op("Reshape", points, m.op("Concat", rows, [2, 4], axis=0)))
+    m.output(m.op("Reshape", m.op("Relu", m.op("Reshape", points, m.op("Concat", rows, [2, 4], axis=0))), [-1, 4, 2]))
     m.output(m.op("Squeeze", m.op("Unsqueeze", x, axes=[-1, 1]), axes=[1]))
     m.output(m.op("Resize", x, np.float32([]), [1.0, 1.0, 1.5, 2.0], mode="cubic"))
     m.output(*m.op("MaxPool", x, kernel_shape=[3, 2], strides=[2, 2], pads=[1, 0, 1, 1], outputs=2))

@@ -21,15 +21,14 @@ def layer(m, kind, x, depth, units, *more, **attributes):
     return m.op(kind, x, *weights, *more, outputs=2 + (kind == "LSTM"), hidden_size=units, **attributes)
 
 
-@pytest.mark.parametrize("board", LOCAL_BOARDS[:2])
-def test_cells_match_onnx_runtime(board, tmp_path):
+def test_cells_match_onnx_runtime(tmp_path):
     m = Model()
     x, states = m.input((6, 11, 5)), [m.input((2, 11, 37)) for _ in range(2)]
     m.output(*layer(m, "LSTM", x, 5, 37, "", *states, m.normal(2, 111), direction="bidirectional"))
     m.output(*layer(m, "GRU", x, 5, 37, "", m.normal(1, 11, 37), direction="reverse"))
     m.output(*layer(m, "GRU", m.input((1000, 1, 3)), 3, 70, linear_before_reset=1))
     m.output(layer(m, "RNN", m.input((9, 2, 5), count="steps"), 5, 16, activations=["Relu"])[1])
-    m.compile_and_check(tmp_path, board, ["capacity.steps=12"])
+    m.compile_and_check(tmp_path, LOCAL_BOARDS[0], ["capacity.steps=12"])
 
 
 class Stack(torch.nn.Module):
@@ -70,3 +69,10 @@ def test_the_rest_is_refused_by_name(more, attributes, cause, tmp_path):
     m.output(*layer(m, "GRU", m.input((4, 2, 3)), 3, 5, *more, **attributes))
     with pytest.raises(EdgekitError, match=f"GRU .* is not supported: {cause}"):
         m.compile(tmp_path)
+
+
+def test_a_gpu_board_is_refused_by_name(tmp_path):
+    m = Model()
+    m.output(*layer(m, "LSTM", m.input((4, 2, 3)), 3, 5))
+    with pytest.raises(EdgekitError, match=r"LSTM is not supported on a GPU; compile with --set board\.gpu=false"):
+        m.compile(tmp_path, "jetson-orin-nano")

@@ -1,5 +1,7 @@
 """GRU, LSTM and RNN. Rows do not meet, so a work item takes a few of them through the whole sequence."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +10,15 @@ from tvm import tirx
 from ..board import Board
 from ..expr import Dim, Expr, Ranges, as_dim, ceil_div, float32, new_var
 from ..functions import expand_functions
-from ..kernel import Call, KernelBuilder
+from ..kernel import Buffer, Call, KernelBuilder
 from ..operators import Gates, Recurrence
 from ..tensor import capacity
 from .register_tile import RegisterTile, panels, register_tiles, step_cycles
 
 MOST_ROWS, MOST_VECTORS = 8, 12
+GATES_TOGETHER = 4  # vectors. The activations of one are a long chain, which would leave the core waiting
+
+Place = tuple[Buffer, Expr]
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,11 @@ def _choose_tile(board: Board, op: Recurrence, rows: int) -> Tile:
 
     fitting = register_tiles(board, min(rows, MOST_ROWS), MOST_VECTORS)
     return min((Tile(height, width // gates) for height, width in fitting if width % gates == 0), key=cycles)
+
+
+def _part(size: int, most: int) -> int:
+    """A power of two, because LLVM takes an odd vector apart element by element."""
+    return min(1 << (size - 1).bit_length(), most)
 
 
 class RecurrenceSchedule:
@@ -99,24 +109,52 @@ class RecurrenceSchedule:
                 b.store(self.sums, at, b.load(sums.sums, at, b.lanes))
 
     def update(self, gates: Gates, tile: Tile, block: Expr, top: Expr, end: Expr, step: Expr) -> None:
-        op, b, count = self.op, self.b, gates.weights.shape[1]
-        before, after = (step + 1, step) if op.reverse else (step, step + 1)
-        vectors = tirx.min(ceil_div(self.units, b.lanes) - block * tile.vectors, tile.vectors)
-        with b.loop(tirx.min(end - top, tile.rows)) as row, b.loop(vectors) as vector:
-            start = b.let((block * tile.vectors + vector) * b.lanes)
-            inputs = [
-                op.inputs.offset_of([top + row, step, at + start]) for at in range(0, op.inputs.shape[2], self.padded)
-            ]
-            for at in inputs:
-                b.prefetch(self.inputs, at + op.inputs.layout.strides[1] * (-1 if op.reverse else 1))
-            with b.vector(b.lanes) as lane:
+        """A few rows or vectors at a time. Those past the end repeat the last one."""
+        b, rows = self.b, self.b.let(tirx.min(end - top, tile.rows))
+        vectors = b.let(tirx.min(ceil_div(self.units, b.lanes) - block * tile.vectors, tile.vectors))
+        high = _part(tile.rows, GATES_TOGETHER)
+        wide = _part(tile.vectors, GATES_TOGETHER // high)
+        with b.loop(ceil_div(rows, high)) as down, b.loop(ceil_div(vectors, wide)) as along:
+            reads, writes = [], []
+            for i, j in np.ndindex(high, wide):
+                row, vector = b.let(tirx.min(down * high + i, rows - 1)), b.let(tirx.min(along * wide + j, vectors - 1))
+                count, unit = gates.weights.shape[1], b.let((block * tile.vectors + vector) * b.lanes)
                 sums = [((row * count + gate) * tile.vectors + vector) * b.lanes for gate in range(count)]
-                states = [self.place(state, top + row, before) + start for state in range(len(op.initial))]
-                constants = [at + start for at in range(0, op.constants.size, self.padded)]
-                operands = (self.sums, sums), (self.inputs, inputs), (self.states, states), (self.constants, constants)
-                values = gates.update(*([b.load(buffer, at + lane) for at in places] for buffer, places in operands))
-                for state, value in {state: b.let(expand_functions(value)) for state, value in values.items()}.items():
-                    b.store(self.states, self.place(state, top + row, after) + start + lane, value)
+                reads.append([[(self.sums, at) for at in sums], *self.operands(top + row, step, unit)])
+                after = step + int(not self.op.reverse)
+                writes.append([self.place(state, top + row, after) + unit for state in range(len(self.op.initial))])
+            self.apply(gates, reads, writes)
+
+    def operands(self, row: Expr, step: Expr, unit: Expr) -> list[list[Place]]:
+        """The inputs, the states and the constants. The next step's inputs are fetched meanwhile."""
+        op, before = self.op, step + int(self.op.reverse)
+        inputs = [op.inputs.offset_of([row, step, at + unit]) for at in range(0, op.inputs.shape[2], self.padded)]
+        for at in inputs:
+            self.b.prefetch(self.inputs, at + op.inputs.layout.strides[1] * (-1 if op.reverse else 1))
+        return [
+            [(self.inputs, at) for at in inputs],
+            [(self.states, self.place(state, row, before) + unit) for state in range(len(op.initial))],
+            [(self.constants, at + unit) for at in range(0, op.constants.size, self.padded)],
+        ]
+
+    def apply(self, gates: Gates, reads: list[list[list[Place]]], writes: list[list[Expr]]) -> None:
+        """Joins the vectors into long ones, whose parts LLVM interleaves."""
+        b, width = self.b, len(reads) * self.b.lanes
+
+        def joined(places: Sequence[Place]) -> Buffer:
+            whole = b.local(width)
+            for part, place in enumerate(places):
+                b.store(whole, part * b.lanes, b.load(*place, b.lanes))
+            return whole
+
+        operands = [list(map(joined, zip(*kind, strict=True))) for kind in zip(*reads, strict=True)]
+        results = [b.local(width) for _ in self.op.initial]
+        with b.vector(width) as lane:
+            values = gates.update(*([b.load(whole, lane) for whole in kind] for kind in operands))
+            for state, value in values.items():
+                b.store(results[state], lane, expand_functions(value))
+        for (part, places), state in itertools.product(enumerate(writes), values):
+            b.store(self.states, places[state], b.load(results[state], part * b.lanes, b.lanes))
 
 
 def recurrence_kernel(op: Recurrence, board: Board) -> Call:
