@@ -42,13 +42,14 @@ def once(record, name, run):
     return run.seconds
 
 
-def at_three_sizes(record, name, usual, unit, run):
-    """`run` takes the input's size. Its first call may fill caches, such as Numba's, so it is made twice."""
+def at_three_sizes(record, name, usual, unit, run, warm_up=False):
+    """`run` takes the input's size. A warm-up fills Numba's cache."""
     amounts = {words: round(factor * usual) for words, factor in SIZES.items()}
     if QUICK:
         runs = dict.fromkeys(SIZES, run(amounts["A tenth"]))
     else:
-        run(amounts["A tenth"])
+        if warm_up:
+            run(amounts["A tenth"])
         runs = {words: run(amount) for words, amount in amounts.items()}
     cells = {"Usual input": f"{usual:,} {unit}"} | {words: cell(one) for words, one in runs.items()}
     growth = runs["Ten times"].seconds / runs["Usual"].seconds
@@ -148,14 +149,16 @@ def test_eventify(record, scans, tmp_path_factory):
 
 
 def test_simulating_scans(record, tmp_path):
-    at_three_sizes(record, "`simulate`", 10, "scans", lambda n: command("simulate", "--frames", n, "-o", tmp_path))
+    at_three_sizes(
+        record, "`simulate`", 20, "scans", lambda n: command("simulate", "--frames", n, "-o", tmp_path), warm_up=True
+    )
 
 
 def test_simulating_events(record, tmp_path):
     def run(duration_ms):
         return command("simulate", "--kind=events", "--seconds", duration_ms / 1000, "-o", tmp_path)
 
-    at_three_sizes(record, "`simulate --kind events`", 500, "ms", run)
+    at_three_sizes(record, "`simulate --kind events`", 2000, "ms", run, warm_up=True)
 
 
 def test_scoring_nuscenes(record, tmp_path_factory):
@@ -186,7 +189,7 @@ def test_reporting(record, recipe, tmp_path):
         options = "--tensors", feeds, "--frames", frames, "-o", tmp_path / "report"
         return command("accept", recipe.bundle, *options, codes=VERDICTS)
 
-    at_three_sizes(record, "`accept`, a small ONNX model", 700, "results", run)
+    at_three_sizes(record, "`accept`, a small ONNX model", 200, "results", run)
 
 
 @pytest.mark.parametrize("recipe", [recipes.LIDAR])

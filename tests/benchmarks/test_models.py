@@ -27,8 +27,8 @@ RATIOS = {
     recipes.BIG_PTV3: (1.5, 3),
     BIG_COMPLETION: (3, 5),
 }
-# The others take up to a minute a call, and are left to the long run.
-FASTEST_PEER = {recipes.BIG_PTV3: PYTORCH, BIG_COMPLETION: ORT}
+# These take up to a minute a call, and are left to the long run.
+SLOWEST_PEER = {recipes.BIG_PTV3: ORT, BIG_COMPLETION: PYTORCH}
 
 
 @pytest.mark.parametrize(
@@ -40,8 +40,7 @@ def test_against_peers(record, scans, recipe):
         ours = Running(recipe, threads, scans)
         peers = peers or peers_of(recipe, ours.pipeline, scans)
         calls = peers(threads)
-        if recipe in FASTEST_PEER:
-            calls = {FASTEST_PEER[recipe]: calls[FASTEST_PEER[recipe]]}
+        calls.pop(SLOWEST_PEER.get(recipe), None)
         cells, ratio, seconds = ours.race(calls)
         del calls  # the peers hold gigabytes
         ours_s[threads] = seconds["edgekit"]
@@ -56,12 +55,11 @@ def test_against_peers(record, scans, recipe):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("recipe", FASTEST_PEER)
-def test_against_the_slower_peers(record, scans, recipe):
+@pytest.mark.parametrize("recipe", SLOWEST_PEER)
+def test_against_the_slowest_peer(record, scans, recipe):
     ours = Running(recipe, 1, scans)
     calls = peers_of(recipe, ours.pipeline, scans)(1)
-    del calls[FASTEST_PEER[recipe]]
-    cells, ratio, _ = ours.race(calls)
+    cells, ratio, _ = ours.race({name: call for name, call in calls.items() if name == SLOWEST_PEER[recipe]})
     record("slower", {"Model": recipe.name}, {column: cells[column] for column in ("edgekit", "Peers", "Ratio")})
     if recipe == BIG_COMPLETION:
         record.goal(f"{recipe.name} against eager PyTorch \N{DAGGER}", ratio, 10, 15)
