@@ -46,7 +46,7 @@ install: .venv/installed
 	    || $(call refuse,Linux with glibc on x86-64 or 64-bit Arm)
 	@$(PYTHON) -c 'import ensurepip, venv' 2>/dev/null \
 	    || $(call refuse,the venv module of Python; on Debian or Ubuntu: sudo apt install python3-venv)
-	@echo "Installing into .venv, which takes up to 8 GB: PyTorch brings its CUDA libraries, unless .venv has its CPU build."
+	@echo "Installing into .venv, which takes about 8 GB: PyTorch brings its CUDA libraries, unless .venv has its CPU build."
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --prefer-binary --constraint constraints.txt --editable '.[dev]'
 	touch $@
