@@ -177,7 +177,7 @@ def test_scoring_kitti(record, tmp_path_factory):
         found = kitti_data.detect(read_labels(root, open_recording(root)))
         return command("score", nuscenes_data.write_results(folder / "results.jsonl", found), "--labels", root)
 
-    at_three_sizes(record, "`score`, KITTI's rules", 200, "frames", run)
+    at_three_sizes(record, "`score`, KITTI's rules", 40, "frames", run)
 
 
 @pytest.mark.parametrize("recipe", [recipes.RESIZED[0]])

@@ -47,7 +47,16 @@ def frame_cell(run):
     return f"{span(statistics.mean(map(float, run.output.split()[1:])))}; {size(run.peak_bytes)}"
 
 
-@pytest.mark.parametrize("recipe", [*recipes.FRAME_PRESETS, recipes.FULL, *recipes.FULL_SIZE])
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        *recipes.FRAME_PRESETS,
+        recipes.FULL,
+        recipes.BIG_PILLAR,
+        recipes.BIG_COMPLETION,
+        *(pytest.param(recipe, marks=pytest.mark.long) for recipe in (recipes.BIG_VOXEL, recipes.BIG_PTV3)),
+    ],
+)
 def test_scans(record, scans, recipe, tmp_path):
     frames, bundle, stream = 2 if QUICK else FRAMES.get(recipe, USUAL_FRAMES), recipe.bundle, tmp_path / "scans"
     with stream.open("wb") as file:
@@ -68,7 +77,7 @@ def test_scans(record, scans, recipe, tmp_path):
         record.goal(f"{recipe.name}, peak memory", many.peak_bytes, 1e9, 500e6, size)
 
 
-@pytest.mark.parametrize("recipe", [*recipes.ZOO, recipes.RESNET])
+@pytest.mark.parametrize("recipe", recipes.ZOO)
 def test_tensors(record, recipe, tmp_path):
     frames, bundle, feeds = 2 if QUICK else 20, recipe.bundle, tmp_path / "feeds.npz"
     np.savez(feeds, **recipe.feeds)

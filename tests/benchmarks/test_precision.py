@@ -31,16 +31,17 @@ def compare(record, plain, reduced, scans=None):
         own = {"Layers": layers, "FP32": span(seconds["fp32"]), "Gain": times(seconds["fp32"] / seconds["edgekit"])}
         record("precisions", {"Model": reduced.name, "Threads": threads}, own | cells)
         if plain == BIG_PILLAR and ratio:
-            record.goal(f"{reduced.name}, against the peers' int8, {THREADS[threads]}", ratio, 1.5, 2.5)
+            dagger = " \N{DAGGER}" * (not reduced.every_layer)
+            record.goal(f"{reduced.name}, against the peers' int8, {THREADS[threads]}{dagger}", ratio, 1.5, 2.5)
 
 
 @pytest.mark.parametrize(
     PAIRS,
     [
-        *pairs([*FRAME_PRESETS, BIG_PILLAR], "int8"),
+        *pairs(FRAME_PRESETS, "int8"),
         (BIG_PILLAR, INT8_PILLAR),
         *pairs([LIDAR], "fp16"),
-        *pairs([FULL, *FULL_SIZE[1:]], "int8", pytest.mark.long),
+        *pairs([FULL, *FULL_SIZE], "int8", pytest.mark.long),
         *pairs([*FRAME_PRESETS[1:], FULL, *FULL_SIZE], "fp16", pytest.mark.long),
     ],
 )

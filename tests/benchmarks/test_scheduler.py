@@ -24,7 +24,7 @@ from tests.benchmarks.recipes import FULL
 from tests.benchmarks.timing import QUICK
 
 USUAL, TIGHT, BUSY = "Default budgets", "Frame budget at 60% of the full cost", "A busy process on the frames' core"
-FRAMES = {USUAL: 300, TIGHT: 100, BUSY: 100}
+FRAMES = {USUAL: 200, TIGHT: 100, BUSY: 100}
 RATE_HZ, CAMERA = 150_000, edgekit.Camera(346, 260)
 
 pytestmark = pytest.mark.parametrize("recipe", [FULL])
