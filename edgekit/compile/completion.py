@@ -16,7 +16,6 @@ from edgekit_export.torch_export import export_onnx
 from edgekit_runtime import EdgekitError
 from edgekit_runtime.bundle import COMPLETED, COMPLETION_INPUTS, COMPLETION_RAW, COMPLETION_SELF_TEST
 from edgekit_runtime.completion_stages import REFERENCE_LEVELS, model_inputs, sample_bytes, some_queries
-from edgekit_runtime.selftest import SELF_TEST_SENSOR
 from edgekit_targets.operators import Out, Struct
 from edgekit_targets.tensor import Count, Tensor
 
@@ -58,7 +57,7 @@ def _export(folder: Path, model: RapidLiDAR, max_scan_points: int) -> onnx.Model
     """Checks the export against the plain model on some of the queries, which the self-test then holds."""
     config = model.config
     settings, scan = config.stage_settings(), _example_scan(config, min(EXAMPLE_POINTS, max_scan_points))
-    points, _ = model_inputs(scan, settings, SELF_TEST_SENSOR)
+    points, _ = model_inputs(scan, settings)
     if not len(points):
         raise EdgekitError(f"window.max_scan_points is only {max_scan_points}, which is too few for completion")
     checked, rows = some_queries(settings, CHECKED_QUERIES)

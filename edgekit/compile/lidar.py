@@ -14,9 +14,8 @@ from edgekit_export.graph import Graph
 from edgekit_export.onnx_import import add_onnx
 from edgekit_export.reference import Array
 from edgekit_export.torch_export import export_onnx
-from edgekit_runtime import EdgekitError
+from edgekit_runtime import EdgekitError, load_sensor
 from edgekit_runtime.bundle import SELF_TEST
-from edgekit_runtime.selftest import SELF_TEST_SENSOR
 from edgekit_runtime.stages import HALVES, PARTS, Window
 from edgekit_targets.operators import Operator, Out, Struct
 from edgekit_targets.tensor import Count, Tensor
@@ -44,7 +43,7 @@ def frame_lane(
         raise EdgekitError("this pipeline has no weights: train it, then pass --weights detector=FILE")
     window, rng = config.window_settings(), np.random.default_rng(0)
     scan, front_end = _example_scan(config, rng), FrontEnd(detector, config.window.max_points)
-    inputs = front_end(Window(SELF_TEST_SENSOR, window).push(scan, None, 0))
+    inputs = front_end(Window(load_sensor("hdl64e"), window).push(scan, None, 0))
     own_file = weights if weights.suffix.lower() == ".onnx" else None
     if own_file:
         with naming(own_file):

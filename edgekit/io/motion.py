@@ -43,7 +43,7 @@ def core_input(scan: Scan, sensor: Sensor, deskews: bool = True) -> CoreInput:
 
 def deskewed(scans: Iterable[Scan], sensor: Sensor) -> Iterator[Scan]:
     """For work without a sweep window. A scan that is de-skewed also loses its invalid points."""
-    window, capacity, unmasked = None, 0, replace(sensor.unmasked, levelling="mount", height_m=0.0)
+    window, capacity, unmasked = None, 0, replace(sensor, ego_box_m=(0, 0, 0, 0), levelling="mount", height_m=0.0)
     for scan in scans:
         given = core_input(scan, sensor)
         if given.offsets_s is None:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from edgekit.io import Scan
-from edgekit_runtime import Camera
+from edgekit_runtime import Camera, load_sensor
 from edgekit_runtime.bundle import EVENT_SELF_TEST
-from edgekit_runtime.selftest import SELF_TEST_SENSOR, SELF_TESTS, Arrays, Check, compare
+from edgekit_runtime.selftest import SELF_TESTS, Arrays, Check, compare
 from edgekit_runtime.tensors import checked_inputs
 
 from .events import EventReplay, EventRequest, Tick
@@ -26,7 +26,7 @@ def replay_self_test(replayer: Replayer, files: Iterable[str] = SELF_TESTS) -> l
             [result] = replayer.replay([Request(checked_inputs(manifest["inputs"], inputs), wants_outputs=True)])
         else:
             scan = Scan(0, Path(file), inputs["points"], None, 0)
-            [result] = replayer.replay([Request(scan, wants_outputs=True)], SELF_TEST_SENSOR)
+            [result] = replayer.replay([Request(scan, wants_outputs=True)], load_sensor("hdl64e"))
         return result.outputs
 
     return compare(replayer.bundle, manifest, engine, files)

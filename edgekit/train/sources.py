@@ -66,9 +66,7 @@ class LabelledScans:
         self._config, self._recording, self._labels = config, recording, labels
         self._frames = [frame for frame, truth in enumerate(labels) if truth.labelled]
         names = [path.name for path in recording.timeline.paths]
-        self.identity = repr(
-            (names, recording.poses is None, recording.sensor.identity, [truth.boxes for truth in labels])
-        )
+        self.identity = repr((names, recording.poses is None, recording.sensor, [truth.boxes for truth in labels]))
 
     def sample(self, seed: int, index: int) -> Sample:
         epoch, place = divmod(index, len(self._frames))

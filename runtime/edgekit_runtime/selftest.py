@@ -19,11 +19,9 @@ from numpy.typing import NDArray
 from .bundle import COMPLETION_SELF_TEST, EVENT_SELF_TEST, SELF_TEST, check_files, checked_file, read_manifest
 from .errors import EdgekitError
 from .pipeline import load
-from .sensors import SENSORS
 
 FRAME_SELF_TESTS = (SELF_TEST, COMPLETION_SELF_TEST)
 SELF_TESTS = (*FRAME_SELF_TESTS, EVENT_SELF_TEST)
-SELF_TEST_SENSOR = SENSORS["hdl64e"].unmasked  # as the outputs that bundles hold were made
 TOLERANCES = {"fp32": 1e-3, "fp16": 3e-2, "int8": 0.1}  # unless the manifest has a self_test_tolerance
 # Rounding can tip a comparison or an ArgMax, so a few elements may be far off. The event step has neither.
 MAX_SHARE_OFF = 0.01
@@ -107,8 +105,7 @@ def self_test(bundle: str | os.PathLike[str]) -> list[Check]:
     check_files(bundle, manifest)
 
     def engine(file: str, inputs: Arrays) -> Mapping[str, NDArray[Any]]:
-        event_size = inputs["size"].tolist() if file == EVENT_SELF_TEST else None
-        with load(bundle, sensor=SELF_TEST_SENSOR, event_size=event_size) as pipeline:
+        with load(bundle, event_size=inputs["size"].tolist() if file == EVENT_SELF_TEST else None) as pipeline:
             if manifest["kind"] == "onnx":
                 return pipeline.run(inputs)
             if file == EVENT_SELF_TEST:

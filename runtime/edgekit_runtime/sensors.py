@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Mapping
 
 import numpy as np
@@ -82,22 +82,14 @@ class Sensor:
         return pose
 
     @property
-    def unmasked(self) -> Sensor:
-        return replace(self, ego_box_m=(0.0, 0.0, 0.0, 0.0))
-
-    @property
-    def identity(self) -> Sensor:
-        """What stored training runs know it by. They began before `hdl64e` had a mask."""
-        return self.unmasked if self.ego_box_m == SENSORS["hdl64e"].ego_box_m else self
-
-    @property
     def has_body_poses(self) -> bool:
         """Whether the profile sets the sensor apart from a body, so that a trajectory is the body's."""
         return any(self.mount_xyz_m) or self.clock_offset_us != 0
 
 
 SENSORS = {
-    "hdl64e": Sensor(64, 2048, (-24.9, 2.0), ego_box_m=(-1.4, -1.6, 2.7, 1.6)),  # KITTI's car, with its roof's echoes
+    "hdl64e": Sensor(64, 2048, (-24.9, 2.0)),
+    "kitti": Sensor(64, 2048, (-24.9, 2.0), ego_box_m=(-1.4, -1.6, 2.7, 1.6)),  # the car, with its roof's echoes
     "hdl32e": Sensor(
         32, 1090, (-30.0, 10.0), 20.0, 255.0, mount_rpy_deg=(0.0, 0.0, -90.0), ego_box_m=(-0.75, -1.3, 0.75, 2.3)
     ),

@@ -73,7 +73,16 @@ def test_bad_arguments(command, arguments, message):
 
 
 def test_arithmetic_is_counted_and_only_a_stated_budget_refuses(command, product, tmp_path):
-    options = product, "-o", tmp_path / "bundle", "--set", "capacity.rows=1000", *CLOCKED
+    options = (
+        product,
+        "-o",
+        tmp_path / "bundle",
+        "--set",
+        "capacity.rows=1000",
+        *CLOCKED,
+        "--set",
+        "board.separate_adders=false",
+    )
     code, out, _ = command("compile", *options)
     least, most, lanes = 40 * 64 * 512, 1040 * 64 * 512, load_board("host").vector_lanes
     demands = json.loads((tmp_path / "bundle" / "manifest.json").read_text())["demands"]

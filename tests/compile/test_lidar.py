@@ -88,8 +88,7 @@ def test_empty_and_oversized_scans_give_a_status_and_counts(lidar_bundle, drive)
             assert (frame.status, frame.boxes) == ("empty_input", [])
         scattered = np.random.default_rng(0).uniform([-52, -52, -2], [52, 52, 1], (700_000, 3))
         frame = pipeline.push_scan(scattered)
-        usable = 700_000 - frame.points["invalid"]
-        assert (frame.status, frame.points["over_capacity"]) == ("degraded", usable - frame.points["in_window"])
+        assert (frame.status, frame.points["over_capacity"]) == ("degraded", 700_000 - frame.points["in_window"])
         assert pipeline.push_scan(drive[0].points).boxes == boxes_of(lidar_bundle, [(drive[0].points,)])[0]
         assert (pipeline.counters()["frames"], pipeline.counters()["frames_empty_input"]) == (5, 3)
 

@@ -23,13 +23,12 @@ def test_a_beam_table_gives_the_beams_and_their_field(profile):
     assert profile("columns = 1800\nintensity_max = 255\nbeam_deg = [4, -20, -1.5]") == expected
 
 
-def test_kittis_car_is_masked_unless_a_profile_says_otherwise(profile):
+def test_kittis_car_is_masked_only_by_its_own_profile():
     # Its bonnet, a mirror and the echoes of its roof; then a car alongside and a person ahead.
     own, others = [(2.5, 0.5), (1.5, -1.1), (-1.2, 1.5), (-1.0, -1.5)], [(0.0, -1.7), (2.9, 0.0)]
     points, settings = np.float32([(x, y, -0.7) for x, y in own + others]), load_pipeline("lidar").window_settings()
-    for sensor, kept in (("hdl64e", others), (profile('base = "hdl64e"\nego_box_m = [0, 0, 0, 0]'), own + others)):
+    for sensor, kept in (("kitti", others), ("hdl64e", own + others)):
         np.testing.assert_allclose(Window(load_sensor(sensor), settings).push(points, None, 0)[:, :2], kept)
-    assert load_sensor("hdl64e").identity == Sensor(64, 2048, (-24.9, 2.0))
 
 
 def test_the_mounting_and_the_clock_describe_a_body(profile):

@@ -90,7 +90,7 @@ class PosedScans:
         assert recording.poses is not None
         self._poses = recording.poses
         names = [path.name for path in recording.timeline.paths]
-        self.identity = repr((names, recording.point_counts(), self._poses.tolist(), recording.sensor.identity))
+        self.identity = repr((names, recording.point_counts(), self._poses.tolist(), recording.sensor))
 
     def scene(self, seed: int, index: int) -> Scene:
         rng, places = np.random.default_rng((seed, index)), self._poses[:, :3, 3]

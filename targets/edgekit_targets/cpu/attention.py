@@ -77,7 +77,7 @@ def _store_row(
 ) -> None:
     """If there is no room for all of its last vector, `tail` columns of that are stored."""
     last = tile.width - b.lanes
-    parts = [(at, b.lanes, True) for at in range(0, last, b.lanes)]
+    parts: list[tuple[int, int, Expr]] = [(at, b.lanes, True) for at in range(0, last, b.lanes)]
     parts += [(last, b.lanes, room >= tile.width), (last, tail, room < tile.width)] if tail else [(last, b.lanes, True)]
     for at, size, condition in parts:
         with b.when(condition), b.vector(size) as lane:
