@@ -36,7 +36,7 @@ class Scanner:
 def scanner_for(sensor: Sensor) -> Scanner:
     """Beams are evenly spaced unless the profile has a table, or the grid of a sensor that is known to differ."""
     lifts = np.zeros(sensor.beams)
-    layouts = {(known.beams, known.vfov_deg): name for name, known in SENSORS.items()}
+    layouts = {(known.beams, known.vfov_deg): name for name, known in reversed(SENSORS.items())}  # the first wins
     match layouts.get((sensor.beams, sensor.vfov_deg)):
         case _ if sensor.beam_deg:
             elevations = np.array(sensor.beam_deg)

@@ -89,7 +89,6 @@ class Sensor:
 
 SENSORS = {
     "hdl64e": Sensor(64, 2048, (-24.9, 2.0)),
-    "kitti": Sensor(64, 2048, (-24.9, 2.0), ego_box_m=(-1.4, -1.6, 2.7, 1.6)),  # the car, with its roof's echoes
     "hdl32e": Sensor(
         32, 1090, (-30.0, 10.0), 20.0, 255.0, mount_rpy_deg=(0.0, 0.0, -90.0), ego_box_m=(-0.75, -1.3, 0.75, 2.3)
     ),
@@ -101,6 +100,7 @@ SENSORS = {
     "os1-128": Sensor(128, 1024, (-22.5, 22.5), intensity_max=255.0),
     # Two stacked VLP-32C, one upside down, stored in the frame of the rear axle.
     "argoverse": Sensor(64, 1800, (-25.0, 25.0), intensity_max=255.0, origin_m=(1.35, 0.0, 1.55)),
+    "kitti": Sensor(64, 2048, (-24.9, 2.0), ego_box_m=(-1.4, -1.6, 2.7, 1.6)),  # the car, with its roof's echoes
 }
 
 
