@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.compile.front_end import FrontEnd
 from edgekit.detector_config import DetectorConfig
 from edgekit.io import Scan
 from edgekit.io.motion import core_input
@@ -34,6 +33,8 @@ class LidarReference:
         self._sensor, self._deskews = sensor, supports(manifest, MOTION)
         self.window = Window(sensor_as_used(manifest, sensor), self.stages["window"])
         detector = DetectorConfig.model_validate(manifest["pipeline"]["detector"])
+        from edgekit.compile.front_end import FrontEnd  # TVM takes seconds to load, and only detectors need it
+
         self._front_end = FrontEnd(detector, self.stages["window"]["max_points"])
 
     def push(self, scan: Scan, reset: bool) -> None:
