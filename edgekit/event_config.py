@@ -1,4 +1,4 @@
-"""The [events] table of a pipeline file. The defaults are those that the `events` preset was trained with."""
+"""The [events] table of a pipeline file. The defaults are those of a new model in stream mode."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -24,6 +24,7 @@ class FrontEndConfig(Table):
     fire: float = Field(0.16, ge=0, le=1000)
     leak_ms: float = Field(50.0, ge=0, le=1e5)
     adapt: float = Field(5.0, ge=0, le=1000)
+    quiet_hz: float = Field(0.0, ge=0, le=1e9)  # off, since weights that do not name it were trained without
     max_rate_hz: float = Field(150_000.0, ge=0, le=1e9)
 
     def settings(self) -> dict[str, Any]:

@@ -13,7 +13,8 @@ typedef struct {
     float fire;    /* net events for each sensor pixel of a cell that make the cell fire */
     float leak_us; /* a silence this long empties a cell */
     float max_rate_hz;
-    float adapt; /* firing raises a cell's threshold by this many times itself, which wears off over leak_us */
+    float adapt;    /* firing raises a cell's threshold by this many times itself, which wears off over leak_us */
+    float quiet_hz; /* while the cells together fire less often, the threshold falls in proportion, to a floor */
 } edgekit_front_end;
 
 /* The image that the network sees, and where it lies on the sensor. */

@@ -13,6 +13,7 @@ enum {
     /* Cells keep 32 bits of time. Longer silences count as this long, and after a reset all lie this far back. */
     LONG_AGO_US = 1 << 28
 };
+#define QUIET_SHARE 0.5f /* of the threshold, which is left in the quietest scene */
 
 typedef struct {
     uint32_t passed_us; /* when it last passed an event */
@@ -30,7 +31,7 @@ struct edgekit_filter {
     uint32_t width, height;
     uint32_t refractory_us, hot_period_us;
     float threshold, leak_per_us, fatigue_threshold;
-    float allowed;        /* events in RATE_MEMORY_US */
+    float allowed, quiet; /* events in RATE_MEMORY_US */
     float recent, credit; /* events in that time; the part of an event that has been earned */
     int64_t newest_us;
     uint32_t clock_us, rate_us; /* a clock that follows the events' steps; its value at the last rate update */
@@ -119,6 +120,7 @@ edgekit_filter *edgekit_filter_create(const edgekit_camera *camera, const edgeki
     f->threshold = MAX(front_end->fire * (float)(v->downscale * v->downscale), 1);
     f->fatigue_threshold = front_end->adapt * f->threshold;
     f->leak_per_us = front_end->leak_us ? 1 / front_end->leak_us : 0;
+    f->quiet = front_end->quiet_hz * (RATE_MEMORY_US * 1e-6f);
     const float limits_hz[2] = {camera->max_rate_hz, front_end->max_rate_hz};
     f->allowed = INFINITY;
     for (int i = 0; i < 2; i++)
@@ -143,12 +145,20 @@ static inline bool is_hot(const edgekit_filter *f, pixel *p, uint32_t now_us) {
     return ahead_us > burst_us;
 }
 
+/* A faint object rarely gives a cell enough events to fire, so a quiet scene lowers the threshold. */
+static inline float rested_threshold(const edgekit_filter *f, uint32_t now_us) {
+    /* Both carry the divisor of `recent`'s decay, so a busy scene needs no division. */
+    const float recent = f->recent * RATE_MEMORY_US;
+    const float quiet = f->quiet * (RATE_MEMORY_US + (float)(now_us - f->rate_us));
+    return recent >= quiet ? f->threshold : MAX(f->threshold * MAX(recent / quiet, QUIET_SHARE), 1);
+}
+
 /* Leaky integrate-and-fire. A cell can only fire in the direction of the event that charges it. Fatigue keeps a
  * strong edge from firing many times as often as a faint one. */
 static inline bool fires(const edgekit_filter *f, cell *c, uint32_t now_us, float sign) {
     const float leaked = (float)(now_us - c->t_us) * f->leak_per_us;
     const float charge = c->charge * MAX(1 - leaked, 0) + sign, fatigue = MAX(c->fatigue - leaked, 0);
-    const float threshold = f->threshold + fatigue * f->fatigue_threshold;
+    const float threshold = rested_threshold(f, now_us) + fatigue * f->fatigue_threshold;
     const bool fired = charge * sign >= threshold;
     *c = (cell){now_us, fired ? charge - sign * threshold : charge, fired ? 1 : fatigue};
     return fired;
@@ -208,7 +218,7 @@ size_t edgekit_filter_run(edgekit_filter *filter, const edgekit_event *events, s
             continue;
         else if (f->cells && !fires(f, &f->cells[y * f->view.width + x], f->clock_us, (float)sign))
             f->counts.merged++;
-        else if (f->allowed < INFINITY && !within_rate(f, f->clock_us))
+        else if ((f->allowed < INFINITY || f->quiet) && !within_rate(f, f->clock_us))
             f->counts.thinned++;
         else
             passed[written++] = (edgekit_event){f->newest_us, x, y, sign};

@@ -69,9 +69,9 @@ static edgekit_ssla_settings any_settings(void) {
     s.raw_pitch = whole_lines(EDGEKIT_BOX_CHANNELS + s.head.classes);
     for (int stage = 0; stage < SSLA_STAGES; stage++) s.chunk_rows[stage] = ONE_OF(int32_t, 36, 72);
     if (chance(2))
-        s.front_end = (edgekit_front_end){ONE_OF(int32_t, 87, 0, 1, 9, 4096), ONE_OF(float, 0.16f, 0, 1000),
-                                          ONE_OF(float, 50000, 0, 1e-3f, 1e8f), ONE_OF(float, 150000, 0, 1e-3f, 1e9f),
-                                          ONE_OF(float, 5, 0, 1000)};
+        s.front_end = (edgekit_front_end){
+            ONE_OF(int32_t, 87, 0, 1, 9, 4096),    ONE_OF(float, 0.16f, 0, 1000), ONE_OF(float, 50000, 0, 1e-3f, 1e8f),
+            ONE_OF(float, 150000, 0, 1e-3f, 1e9f), ONE_OF(float, 5, 0, 1000),     ONE_OF(float, 90000, 0, 1e-3f, 1e9f)};
     return s;
 }
 

@@ -50,6 +50,20 @@ def test_integrate_and_fire(adapt):
     assert (front_end.size, front_end.downscale) == ((6, 5), 2)
 
 
+@pytest.mark.parametrize(("gap_us", "events_per_firing"), [(1, 8), (500, 4), (10**6, 4)])
+def test_a_quiet_scene_lowers_the_threshold_to_a_floor(gap_us, events_per_firing):
+    events = np.array([[index * gap_us, 0, 0, 1] for index in range(4000)])
+    front_end = EventFilter(Camera(4, 4, downscale=4), OFF | {"fire": 0.5, "quiet_hz": 20_000})
+    assert set(np.diff(front_end.push(events)["t"][100:])) == {events_per_firing * gap_us}
+
+
+def test_between_quiet_and_busy_the_threshold_follows_the_rate():
+    events = np.array([[index * 10, 0, 0, 1] for index in range(20_000)])
+    front_end = EventFilter(Camera(4, 4, downscale=4), OFF | {"fire": 0.5, "quiet_hz": 20_000})
+    # 100,000 a second over a threshold of 8 * rate / 20,000 is the rate.
+    assert len(front_end.push(events)) / 0.2 == pytest.approx(np.sqrt(100_000 * 20_000 / 8), rel=0.05)
+
+
 def test_a_hot_pixel_is_muted_until_it_calms_down():
     hot = np.array([[t_us, 1, 1, 1] for t_us in range(0, 10**6, 100)])
     edge = np.array([[t_us, 2, 2, 1] for t_us in range(500_000, 500_300, 10)])
@@ -71,7 +85,8 @@ def test_the_rate_limit_thins_evenly_and_only_above_it():
 def test_no_filter_depends_on_the_chunks():
     camera = Camera(30, 20, (1, 1, 25, 15), hot_pixel_hz=900, refractory_us=100, max_rate_hz=20_000)
     events = np.concatenate([random_events(seed, 100_000, (31, 20)) for seed in (3, 4)])
-    whole, pieces = (EventFilter(camera, OFF | {"rows": 10, "fire": 0.5, "leak_us": 1e4, "adapt": 1}) for _ in range(2))
+    front_end = OFF | {"rows": 10, "fire": 0.5, "leak_us": 1e4, "adapt": 1, "quiet_hz": 50_000}
+    whole, pieces = (EventFilter(camera, front_end) for _ in range(2))
     cuts = np.sort(np.random.default_rng(5).integers(0, len(events), 300))
     assert np.array_equal(whole.push(events), np.concatenate([pieces.push(piece) for piece in np.split(events, cuts)]))
     assert whole.counts() == pieces.counts() and whole.counts()["resets"] == 1

@@ -52,8 +52,13 @@ def train_events(
         source = Simulation(config, seed, fine_tuning=init is not None)
     else:
         source = LabelledEvents(config, dataset, camera or Camera(*dataset.size), seed)
-    device, kind = best_device(), StreamLearner if config.mode == "stream" else WindowLearner
-    learner = kind(model.to(device), source, steps, seed, init is not None)
+    model.to(device := best_device())
+    learner: StreamLearner | WindowLearner
+    if config.mode == "stream":
+        continuing = dataset is None and stored.get("mode") == "stream"
+        learner = StreamLearner(model, source, steps, seed, init is not None, continuing)
+    else:
+        learner = WindowLearner(model, source, steps, seed, init is not None)
     recipe = f"{config.model_dump_json(exclude={'weights'})} {source.identity} {steps} {seed}"
     with Run(output, recipe, init, report) as run:
         names = ", ".join(config.classes) if len(config.classes) < 10 else f"{len(config.classes)} classes"

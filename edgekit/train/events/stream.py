@@ -19,6 +19,7 @@ from .source import EventSource
 from .stream_loss import Targets, assign, stream_loss
 
 RATE, FINE_TUNING_RATE = 2e-3, 8e-4
+CONTINUING_RATE = 3e-4  # for weights that know this mode and this data already
 STEP_US, MIN_FIRST_STEP_US = 50_000, 30_000
 NORM_MOMENTUM = 0.03  # a batch holds few scenes, so BatchNorm averages over many batches
 MIN_MUON_SIDE = 8
@@ -38,9 +39,11 @@ LANES = (*[Lane(1, 0)] * 5, Lane(2, 0), Lane(3, 0.5), Lane(3, 0.9), Lane(6, 0.7)
 
 
 class StreamLearner:
-    def __init__(self, model: SSLADet, source: EventSource, steps: int, seed: int, fine_tuning: bool) -> None:
+    def __init__(
+        self, model: SSLADet, source: EventSource, steps: int, seed: int, fine_tuning: bool, continuing: bool = False
+    ) -> None:
         self._model, self._source, self._steps, self._seed = model.train(), source, steps, seed
-        self._rate = FINE_TUNING_RATE if fine_tuning else RATE
+        self._rate = CONTINUING_RATE if continuing else FINE_TUNING_RATE if fine_tuning else RATE
         self._device = next(model.parameters()).device
         self._half = has_bf16(self._device)
         if not fine_tuning:
