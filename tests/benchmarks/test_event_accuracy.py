@@ -65,6 +65,4 @@ def test_pedro(benchmark, event_bundle, shared, capsys):
         print(f"\nPEDRo: {hits.sum()} of {hits.size}")
         for copies, hit in zip(results, hits, strict=True):
             print(f"  as recorded: IoU {copies[0, 0]:.2f}, score {copies[0, 1]:.2f}; {hit.sum()} of {len(hit)} copies")
-    if 0.55 <= hits.mean() < 2 / 3:
-        pytest.xfail("faint real people are short of the target; see docs/accuracy.md")
     assert hits.mean() >= 2 / 3

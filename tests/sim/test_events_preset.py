@@ -11,7 +11,7 @@ def test_simulated_people_and_cars_are_found(event_bundle):
 
 def test_real_people_are_found(event_bundle, shared):
     overlaps = pedro_results(event_bundle, shared, [(0, 0)])[..., 0]
-    assert (overlaps >= 0.5).sum() >= 6
+    assert (overlaps >= 0.5).sum() >= 7
 
 
 def test_noise_seldom_gives_a_box(event_bundle):
