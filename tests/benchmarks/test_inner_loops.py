@@ -21,7 +21,10 @@ pytestmark = [pytest.mark.long, pytest.mark.skipif(not MCA, reason="needs llvm-m
     ("source", "precision"), [("full", "fp32"), ("lidar-ptv3", "fp32"), ("lidar", "int8"), ("lidar", "fp16")]
 )
 def test_share_of_peak(record, source, precision, arm, tmp_path):
-    loops = product_loops(source, arm, precision, tmp_path)
+    # A point encoder's few products are unrolled among its updates, so it has no loop of products alone.
+    loops = {
+        name: loop for name, loop in product_loops(source, arm, precision, tmp_path).items() if "scatter" not in name
+    }
     shares = [loop.share_of_peak(MCA, MODELS[arm]) for loop in loops.values()]
     cells = {"Loops": len(shares), "Median": f"{statistics.median(shares):.0%}", "Worst": f"{min(shares):.0%}"}
     record("loops", {"Model": f"`{source}`, {precision}", "Core model": MODELS[arm]}, cells)
