@@ -35,6 +35,8 @@ def _store(folder, drive):
 
     assert all(Path(module.__file__).is_relative_to(folder) for module in (cli, zig))
     zig.C_FLAGS = (*zig.C_FLAGS, "-Xclang", "-O0")  # optimising takes time, and changes no interface
+    run = zig.zig  # and so does building Zig's arithmetic helpers, which no release calls
+    zig.zig = lambda *words, **options: run(*words, *(*zig.C_FLAGS, "-rtlib=none") * (words[0] == "cc"), **options)
     if not (folder / "edgekit/tune").exists():
         cli.main(["compile", "lidar", "-o", "bundle"])
     _compile_and_tune()

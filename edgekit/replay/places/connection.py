@@ -49,12 +49,13 @@ while :; do
 done
 own=link-$(uname -n)@
 for old in "$own"*; do kill -0 "${old##*@}" 2>/dev/null || rm -rf "./$old"; done
-own=$PWD/$own$$ reader= timer=
-trap 'exec 7>&-; kill $reader $timer 2>/dev/null; rm -rf "$own"; wait' EXIT
+own=$PWD/$own$$ reader=
+trap 'exec 7>&-; kill -9 $reader $! 2>/dev/null; rm -rf "$own"; wait' EXIT
 trap 'exit 255' HUP TERM PIPE
 rm -rf "$own" && mkdir "$own" && mkfifo "$own/lifeline" || exit 1
 exec 7<>"$own/lifeline"
 """
+# The timer is known only as `$!`, since a signal can come before any assignment.
 # Each line of input is a sign of life, and may name a shell to end. POSIX has no `read` with a time limit.
 _KEEP = r"""
 printf '%s\n' "$(uname -m)" "$own"
@@ -66,9 +67,7 @@ reader=$!
 while [ "$heard" ]; do
     heard=
     sleep "$patience" 7>&- &
-    timer=$!
-    wait $timer || { kill -9 $timer; wait $timer; }
-    timer=
+    wait $! || { kill -9 $!; wait $!; }
 done
 exit 255
 """
