@@ -10,6 +10,7 @@ enum {
     MAX_DOWNSCALE = 256,
     MAX_REFRACTORY_US = 1000000,
     RATE_MEMORY_US = 1000,
+    EVENTS_AHEAD = 24,
     /* Cells keep 32 bits of time. Longer silences count as this long, and after a reset all lie this far back. */
     LONG_AGO_US = 1 << 28
 };
@@ -186,12 +187,19 @@ static inline bool passes_pixel(edgekit_filter *f, size_t at, uint32_t now_us) {
     return true;
 }
 
+/* A large sensor's pixels do not fit the cache, and waiting for each would limit the rate. */
+static inline void prefetch_pixel(const edgekit_filter *f, const edgekit_event *event) {
+    if (event->x < f->width && event->y < f->height)
+        __builtin_prefetch(&f->pixels[(size_t)event->y * f->width + event->x], 1);
+}
+
 size_t edgekit_filter_run(edgekit_filter *filter, const edgekit_event *events, size_t count, edgekit_event *passed,
                           size_t *passed_count) {
     edgekit_filter *restrict f = filter;
     size_t read = 0, written = 0;
     for (; read < count; read++) {
         const edgekit_event event = events[read];
+        if (f->pixels && read + EVENTS_AHEAD < count) prefetch_pixel(f, &events[read + EVENTS_AHEAD]);
         if (event.x >= f->width || event.y >= f->height) {
             f->counts.outside++;
             continue;
