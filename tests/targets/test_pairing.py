@@ -10,7 +10,7 @@ from tests.onnx_models import Model
 
 def paired_if_possible(_op, space):
     options = space.options(1)
-    return min(options, key=lambda tiling: (not tiling.paired, max(tiling.tile) == 1, options[tiling]))
+    return min(options, key=lambda tiling: (not tiling.paired, options[tiling]))
 
 
 def test_paired_products_keep_the_precision_of_plain_ones(tmp_path, monkeypatch):

@@ -58,9 +58,9 @@ class ConvSchedule:
     def is_large(self, tensor: Tensor) -> bool:
         return tensor.value is None and tensor.size * tensor.itemsize > self.b.board.l2_kib * 2048
 
-    def pack(self, weights: Array, input_sizes: Array | None = None) -> Matrices:
+    def pack(self, weights: Array) -> Matrices:
         self.unit_multiplies = multiplies_with(self.arithmetic, weights.size)
-        return Matrices(self.b, pack_weights(weights, self.width, self.arithmetic, input_sizes))
+        return Matrices(self.b, pack_weights(weights, self.width, self.arithmetic))
 
     @contextlib.contextmanager
     def batches(self) -> Iterator[tuple[Expr, Expr, Expr]]:

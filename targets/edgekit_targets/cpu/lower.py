@@ -10,10 +10,10 @@ from .attention import attention_kernel
 from .direct import direct_kernel
 from .gather_gemm import gather_gemm_kernels
 from .generic import scatter_kernel, stage_kernel
+from .narrow_winograd import winograd_kernel
 from .patch_attention import patch_attention_kernel
 from .recurrence import recurrence_kernel
 from .sample import sample_kernel
-from .scaled_winograd import winograd_kernel
 from .scatter_gemm import scatter_gemm_kernel
 from .transpose import transpose_kernel
 

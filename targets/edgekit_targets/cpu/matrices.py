@@ -31,7 +31,7 @@ class Packed:
         return Piece(buffer, start, size, None if self.factors is None else (b.constant(self.factors), first))
 
 
-def pack_weights(weights: Array, width: int, arithmetic: Arithmetic, input_sizes: Array | None = None) -> Packed:
+def pack_weights(weights: Array, width: int, arithmetic: Arithmetic) -> Packed:
     def pack(array: Array) -> Array:
         return panels(array, width).transpose(0, 3, 1, 2, 4)
 
@@ -39,7 +39,7 @@ def pack_weights(weights: Array, width: int, arithmetic: Arithmetic, input_sizes
         with np.errstate(over="ignore"):  # what overflows fails the accuracy check, and then stays float32
             return Packed(arithmetic, pack(weights.astype(arithmetic.weight_type, copy=False)))
     if arithmetic.paired:
-        words, scales, starts, factors = paired_weights(weights, np.ones(1) if input_sizes is None else input_sizes)
+        words, scales, starts, factors = paired_weights(weights)
         return Packed(arithmetic, pack(words), pack(scales), pack(starts), factors)
     words, scales, starts = arithmetic.narrow_weights(weights)
     return Packed(

@@ -38,13 +38,12 @@ def _size(weights: Array, axes: tuple[int, ...]) -> Array:
     return np.sqrt(np.mean(np.square(weights, dtype=np.float64), axes, keepdims=True)).astype(np.float32)
 
 
-def paired_weights(weights: Array, input_sizes: Array) -> tuple[Array, Array, Array, Array]:
+def paired_weights(weights: Array) -> tuple[Array, Array, Array, Array]:
     """From (phases, products, depth, channels): the scaled weights; each column's scale and what its sum starts at;
-    and a factor for each input. With those, a large input that has small weights does not drown the others.
-    `input_sizes` says for each product how large its inputs are."""
+    and a factor for each input. With those, a large input that has small weights does not drown the others."""
     factors = _size(weights, (0, 1, 3))
     scaled = weights / np.where(factors == 0, 1, factors)
-    scales = _size(scaled, (2,)) / input_sizes.astype(np.float32)[:, None, None]
+    scales = _size(scaled, (2,))
     scaled /= np.where(scales == 0, 1, scales)
     pairs = weights.shape[2] // 2
     firsts, seconds = (scaled[:, :, i : 2 * pairs : 2] for i in (0, 1))

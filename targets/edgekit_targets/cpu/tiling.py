@@ -15,11 +15,11 @@ from .register_tile import register_tiles, step_cycles
 from .winograd_math import supports, transforms
 
 L3_BYTES_PER_CYCLE = 20
-COLD_BYTES_PER_CYCLE = 7  # weights are evicted between frames
+COLD_BYTES_PER_CYCLE = 9  # weights are evicted between frames
 CALL_CYCLES = 8
 LOCATE_CYCLES = 8  # a vector of the offset table
 NARROW_CYCLES, PEAK_CYCLES, SCALE_CYCLES = 2, 5, 0.5  # for a vector of inputs; a row; a vector of sums
-PAIRING_CYCLES = 2.0, 3.0  # direct and Winograd, times those of narrowing
+PAIRING_CYCLES = 2.0  # times those of narrowing
 PAIRED_SCALE_CYCLES = 4.0
 MAX_TILE = 6
 MAX_WINOGRAD_BYTES = 2**24 + 2**22  # past this, a layer's weights may grow only threefold
@@ -72,8 +72,8 @@ def candidates(
     """Each register tile and batch for one algorithm, with its cycles. With `below`, only the cheapest is sure to be
     among them, if it is cheaper than that."""
     yield from _candidates(conv, board, tile, units, wide, below, paired=False)
-    ragged = max(tile) > 1 and any(source.extents[conv.channel_axis] % board.vector_lanes for source in conv.sources)
-    if board.separate_adders and not (conv.scatter or ragged):
+    # Winograd's products are short, and wait for their weights, so pairing gains them too little.
+    if board.separate_adders and max(tile) == 1 and not conv.scatter:
         options = list(_candidates(conv, board, tile, units, wide, below, paired=True))
         yield from options if options and may_pair(board, conv.precision, conv.weights) else ()
 
@@ -90,7 +90,7 @@ def _candidates(
         return
     most_rows = (WIDE_ROWS if wide else 12) if winograd or narrow else WIDE_POINTER_ROWS if wide else MAX_POINTER_ROWS
     narrowing = narrow * units * products * (ceil_div(depth, lanes) * NARROW_CYCLES + PEAK_CYCLES)
-    narrowing *= PAIRING_CYCLES[winograd] if paired else 1
+    narrowing *= PAIRING_CYCLES if paired else 1
     least_moved = winograd * units * products * (ceil_div(depth, lanes) + ceil_div(channels, lanes))
     for rows, vectors in reversed(list(register_tiles(board, most_rows, arithmetic=arithmetic))):
         width = vectors * lanes
@@ -109,10 +109,8 @@ def _candidates(
             restream = weight_bytes / L3_BYTES_PER_CYCLE if weight_bytes + held_bytes > 0.7 * l2_bytes else 0
             multiply = ceil_div(units, rows) * blocks * register_tile / batches
             cycles = math.hypot(multiply, weight_bytes / COLD_BYTES_PER_CYCLE)
-            cycles += (batches - 1) * (max(multiply, restream) + 0.5 * restream)
-            passes = 2 + (blocks - 1) * (0.25 if winograd else 1)  # Winograd prefetches its inputs again
-            cycles += batches * passes * max(0, held_bytes - 0.6 * l2_bytes) / L3_BYTES_PER_CYCLE
-            cycles += batches * passes * max(0, held_bytes - 3 * l2_bytes) / COLD_BYTES_PER_CYCLE
+            cycles += (batches - 1) * (max(multiply, restream) + 0.25 * restream)
+            cycles += batches * (blocks + 1) * max(0, held_bytes - 0.6 * l2_bytes) / L3_BYTES_PER_CYCLE
             cycles += batches * products * ceil_div(batch, lanes) * LOCATE_CYCLES
             for splits in _splits(conv, winograd or narrow, batches, blocks, wide, board.cores):
                 repeats = (1 + splits) / 2  # one thread prepares a batch once
@@ -120,7 +118,7 @@ def _candidates(
                 total = cycles + repeats * narrowing + moved * (2.5 if held_bytes < board.l1_kib * 1024 else 3.5)
                 # Between near equals, the one that two threads share evenly wins.
                 items = splits * (1 if conv.scatter else batches)
-                total *= 1 + 0.3 * (items % 2) / items
+                total *= 1 + 0.15 * (items % 2) / items
                 below = below and min(below, total)
                 yield total, Tiling(tile, rows, vectors, batch, splits, paired)
 

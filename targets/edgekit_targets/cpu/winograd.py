@@ -97,10 +97,7 @@ class WinogradSchedule(ConvSchedule):
             .astype(np.float64)
         )
         transformed = (np.kron(self.y.weights, self.x.weights) @ taps.reshape(len(taps), -1)).astype(np.float32)
-        input_sizes = np.kron(*(np.linalg.norm(axis.inputs, axis=1) for axis in (self.y, self.x)))
-        self.weights = weights = self.pack(
-            transformed.reshape(1, self.products, self.depth, self.channels), input_sizes
-        )
+        self.weights = weights = self.pack(transformed.reshape(1, self.products, self.depth, self.channels))
         with self.batches() as (first, count, item):
             groups = b.let(ceil_div(count, self.tiling.rows))
             with b.loop(groups * self.tiling.rows) as slot:
@@ -120,10 +117,6 @@ class WinogradSchedule(ConvSchedule):
     def peak(self, product: Expr, first: Expr) -> Callable[[int], Expr] | None:
         return None
 
-    def hooks(self, channel: Expr) -> tuple[Callable[[Expr], Expr], Callable[[Expr, Expr], None]]:
-        """For a vector of channels: what is done to each input, and with each product's transformed one."""
-        return (lambda value: value), (lambda product, value: None)
-
     def transform_input(self, slot: Expr, plane: Expr, target: Buffer, first: Dim, pitch: int) -> None:
         """Each product's row goes to target[first + product * pitch:]."""
         b, lanes, (rows, columns) = self.b, self.b.lanes, self.patch[-2:]
@@ -132,14 +125,11 @@ class WinogradSchedule(ConvSchedule):
             depth = source.extents[self.conv.channel_axis]
             with b.loop(ceil_div(depth, lanes)) as vector:
                 channel = b.let(first_channel + vector * lanes)
-                before, after = self.hooks(channel)
                 with b.loop(rows) as row:
                     starts = [
                         self.input_offset(i, (plane * rows + row) * columns + column, slot) for column in range(columns)
                     ]
-                    values = [
-                        b.let(before(b.load(b.memory(source), start + vector * lanes, lanes))) for start in starts
-                    ]
+                    values = [b.let(b.load(b.memory(source), start + vector * lanes, lanes)) for start in starts]
                     for column, value in enumerate(apply_matrix(b, self.x.inputs, values)):
                         b.store(half_done, (column * rows + row) * lanes, value)
                 at = b.let(first + channel)
@@ -147,7 +137,6 @@ class WinogradSchedule(ConvSchedule):
                     values = [b.let(b.load(half_done, (column * rows + row) * lanes, lanes)) for row in range(rows)]
                     for row, value in enumerate(apply_matrix(b, self.y.inputs, values)):
                         b.store(target, (row * self.shape[1] + column) * pitch + at, value)
-                        after(row * self.shape[1] + column, value)
             first_channel += depth
 
     def prefetch_group(self, block: Expr, product: Expr, group: Expr) -> None:
