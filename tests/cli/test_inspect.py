@@ -39,7 +39,7 @@ def test_ctrl_c_exits_130(tmp_path, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(cli.inspect, "open_recording", interrupt)
+    monkeypatch.setattr("edgekit.cli.inspect.open_recording", interrupt)
     with pytest.raises(SystemExit, match="130"):
         cli.main(["inspect", str(tmp_path)])
 
