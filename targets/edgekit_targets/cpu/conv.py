@@ -16,7 +16,6 @@ from ..operators import Conv
 from ..tensor import Array, Tensor, capacity, ranges_of, tensor_of, tensors_in
 from .arithmetic import arithmetic_of, multiplies_with
 from .matrices import Matrices, pack_weights
-from .narrow_rows import Piece
 from .register_tile import RegisterTile
 
 LINE_FLOATS = CACHE_LINE_BYTES // 4
@@ -141,13 +140,6 @@ class ConvSchedule:
 
     def input_offset(self, source: int, tap: Dim, slot: Expr) -> Expr:
         return self.b.let(index(self.b.load(self.offsets[source], tap * self.table_pitch + slot)))
-
-    def pieces(self, weights: Matrices, tap: Expr, slot: Expr, first: Dim) -> Iterator[Piece]:
-        """What a unit reads of each source at one tap. That meets the weights from depth `first` on."""
-        for i, source in enumerate(self.conv.sources):
-            size = source.extents[self.conv.channel_axis]
-            yield weights.packed.piece(self.b, self.b.memory(source), self.input_offset(i, tap, slot), size, first)
-            first += size
 
     @contextlib.contextmanager
     def register_tile(

@@ -1,6 +1,7 @@
 """Direct convolution, which is also the GEMM."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from tvm import tirx
@@ -10,7 +11,7 @@ from ..expr import Expr, ceil_div
 from ..kernel import Call, unravel
 from ..operators import Conv
 from .conv import LINE_FLOATS, ConvSchedule
-from .narrow_rows import Peak, close_row, gain_of, narrow_scratch, row_pitch, write_narrow
+from .narrow_rows import Peak, Piece, close_row, gain_of, narrow_scratch, row_pitch, write_narrow
 
 LONE_PASS_AHEAD = 1024  # words of weights
 
@@ -83,20 +84,27 @@ class NarrowDirectSchedule(DirectSchedule):
         self.inputs = narrow_scratch(self.b, self.arithmetic, self.tiling.batch * self.pitch)
         self.peaks = self.b.scratch(self.tiling.batch)
 
+    def pieces(self, tap: Expr, slot: Expr) -> Iterator[Piece]:
+        first = tap * self.depth
+        for i, source in enumerate(self.conv.sources):
+            size = source.extents[self.conv.channel_axis]
+            yield self.weights.packed.piece(self.b, self.b.memory(source), self.input_offset(i, tap, slot), size, first)
+            first += size
+
     def prepare(self, groups: Expr) -> None:
         b, slots = self.b, self.b.let(groups * self.tiling.rows)
         # In two loops, so that no row waits for its own peak.
         with b.loop(slots) as slot:
             peak = Peak(b)
             with b.loop(self.taps) as tap:
-                for piece in self.pieces(self.weights, tap, slot, tap * self.depth):
+                for piece in self.pieces(tap, slot):
                     peak.add(piece)
             b.store(self.peaks, slot, peak.value())
         with b.loop(slots) as slot:
             gain = gain_of(b, self.arithmetic, b.load(self.peaks, slot))
             with b.loop(self.taps) as tap:
                 start = slot * self.pitch + tap * self.depth
-                for piece in self.pieces(self.weights, tap, slot, tap * self.depth):
+                for piece in self.pieces(tap, slot):
                     write_narrow(b, self.arithmetic, piece, gain, self.inputs, b.let(start))
                     start += piece.size
             close_row(b, self.arithmetic, self.inputs, b.let(slot * self.pitch), self.taps * self.depth)

@@ -34,7 +34,7 @@ class NarrowWinogradSchedule(WinogradSchedule):
         b, peaks = self.b, self.b.let(slot * self.peak_pitch)
 
         def row_of(product: Expr) -> Piece:
-            return self.weights.packed.piece(b, self.tile, product * self.tile_pitch, self.depth)
+            return Piece(self.tile, product * self.tile_pitch, self.depth)
 
         with b.loop(self.planes) as plane:
             self.transform_input(slot, plane, self.tile, 0, self.tile_pitch)

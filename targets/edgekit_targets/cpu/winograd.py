@@ -97,7 +97,7 @@ class WinogradSchedule(ConvSchedule):
             .astype(np.float64)
         )
         transformed = (np.kron(self.y.weights, self.x.weights) @ taps.reshape(len(taps), -1)).astype(np.float32)
-        self.weights = weights = self.pack(transformed.reshape(1, self.products, self.depth, self.channels))
+        weights = self.pack(transformed.reshape(1, self.products, self.depth, self.channels))
         with self.batches() as (first, count, item):
             groups = b.let(ceil_div(count, self.tiling.rows))
             with b.loop(groups * self.tiling.rows) as slot:
